@@ -1,0 +1,50 @@
+# make test | demo | serve | chaos | bench
+#
+#   PYTHON=python3.13   the interpreter to build the environment with
+#   DJANGO=5.2          a Django series, instead of the newest that the interpreter supports
+#   VENV=.venv-other    where the environment lives
+#   ARGS="-k reaper"    passed on to pytest, the site, the chaos run or the benchmarks
+#
+# Each starts a throwaway PostgreSQL, unless DATABASE_URL names a server.
+
+PYTHON ?= python3
+DJANGO ?=
+VENV ?= .venv
+ARGS ?=
+
+BIN := $(VENV)/bin
+# The name records the choices, so that changing one rebuilds the environment.
+BUILT := $(VENV)/.built-$(firstword $(shell echo '$(PYTHON) $(DJANGO)' | cksum))
+
+.PHONY: test lint demo serve chaos bench venv
+
+test: lint
+	$(BIN)/python -m devtools.postgres $(BIN)/pytest $(ARGS)
+
+lint: venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: venv
+	$(BIN)/python -m devtools.demo
+
+serve: venv
+	$(BIN)/python -m devtools.serve $(ARGS)
+
+chaos: venv
+	$(BIN)/python -m chaos $(ARGS)
+
+bench: venv
+	$(BIN)/python -m benchmarks $(ARGS)
+
+venv: $(BUILT)
+
+# Older pips have no --group, so the group is read from pyproject.toml here.
+$(BUILT): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: name one with PYTHON=.")'
+	$(PYTHON) -m venv $(if $(wildcard $(VENV)/dev-requirements.txt),--clear) $(VENV)
+	@$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["dependency-groups"]["dev"], sep="\n")' > $(VENV)/dev-requirements.txt
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable . --requirement $(VENV)/dev-requirements.txt $(if $(DJANGO),'django~=$(DJANGO).0')
+	@touch $@

@@ -1,0 +1,1 @@
+"""Throwaway servers, fault injection and the demo. Not part of the wheel."""
