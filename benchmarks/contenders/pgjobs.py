@@ -1,0 +1,31 @@
+"""django-pgjobs, on its default settings unless a row says otherwise."""
+
+from typing import Any
+
+from benchmarks.contenders.base import PROCESSES, Command, Contender, Options, manage
+
+TABLE = "django_pgjobs_job"
+
+
+def settings(options: Options) -> dict[str, Any]:
+    chosen = {"NOTIFY": options["notify"]} if "notify" in options else {}
+    return {"PGJOBS": {"IMPORTS": ["benchmarks.project.jobs.pgjobs"], **chosen}}
+
+
+def workers(options: Options) -> list[Command]:
+    flags = [f"--{name}={options[name]}" for name in ("threads", "queues") if name in options]
+    return [manage("runworkers", f"--processes={PROCESSES}", *flags)]
+
+
+CONTENDER = Contender(
+    name="pgjobs",
+    module="pgjobs",
+    app="django_pgjobs",
+    settings=settings,
+    workers=workers,
+    count_stored=f"SELECT count(*) FROM {TABLE}",
+    count_succeeded=f"SELECT count(*) FROM {TABLE} WHERE status = 'succeeded'",
+    drain_jobs=100_000,
+    orm_jobs=10_000,
+    bulk_jobs=50_000,
+)

@@ -1,0 +1,28 @@
+"""PgQueuer on asyncpg and uvloop, with its default durable tables. Its jobs are coroutines."""
+
+from benchmarks.contenders.base import PROCESSES, Command, Contender, Options, Tuning
+
+
+def workers(options: Options) -> list[Command]:
+    factory = "benchmarks.project.jobs.pgqueuer:create_worker"
+    return [["-m", "pgqueuer", "run", factory, f"--batch-size={options['batch']}"]] * PROCESSES
+
+
+CONTENDER = Contender(
+    name="pgqueuer",
+    module="pgqueuer",
+    app=None,
+    workers=workers,
+    count_stored="SELECT count(*) FROM pgqueuer",
+    count_succeeded="SELECT count(*) FROM pgqueuer_log WHERE status = 'successful'",
+    drain_jobs=100_000,
+    bulk_jobs=50_000,
+    tunings={
+        "drain": Tuning(
+            best=[{"batch": 500}, {"batch": 1000}],
+            slower=[{"batch": 100}, {"batch": 250}, {"batch": 2000}, {"batch": 5000}],
+        ),
+        "enqueue": Tuning(best=[{}], slower=[{"chunk": 1000}, {"chunk": 10_000}]),
+        "pickup": Tuning(best=[{"batch": 10}], slower=[{"batch": 1}, {"batch": 500}]),
+    },
+)

@@ -1,0 +1,1 @@
+"""The Django project that the workers and the enqueueing clients run in."""

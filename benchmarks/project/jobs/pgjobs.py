@@ -1,0 +1,36 @@
+import time
+from collections.abc import Iterable
+
+from django.conf import settings
+
+from benchmarks.project import bodies
+from benchmarks.sidelog import stamp
+from django_pgjobs import enqueue_many, task
+
+
+@task
+def noop(number: int) -> None:
+    stamp(number)
+
+
+@task
+def insert(number: int) -> None:
+    bodies.insert(number)
+
+
+@task
+def sleep(number: int) -> None:
+    stamp(number)
+    time.sleep(settings.BENCH_OPTIONS["sleep"])
+
+
+JOBS = {"noop": noop, "insert": insert, "sleep": sleep}
+
+
+def enqueue_each(job: str, numbers: Iterable[int]) -> None:
+    for number in numbers:
+        JOBS[job].enqueue(number)
+
+
+def enqueue_bulk(job: str, numbers: Iterable[int]) -> object:
+    return enqueue_many(JOBS[job].prepare(number) for number in numbers)

@@ -1,0 +1,31 @@
+"""Settings for one heat, which names its queue, options and database in the environment."""
+
+import json
+import os
+
+from psycopg.conninfo import conninfo_to_dict
+
+from benchmarks.contenders import CONTENDERS
+
+BENCH_CONTENDER = CONTENDERS[os.environ["BENCH_CONTENDER"]]
+BENCH_OPTIONS = json.loads(os.environ["BENCH_OPTIONS"])
+
+DEBUG = False
+SECRET_KEY = "benchmarks"
+INSTALLED_APPS = ["benchmarks.project", *filter(None, [BENCH_CONTENDER.app])]
+
+_parameters = conninfo_to_dict(os.environ["BENCH_DATABASE_URL"])
+DATABASES = {
+    "default": {
+        "ENGINE": "django.db.backends.postgresql",
+        "NAME": _parameters.pop("dbname"),
+        "USER": _parameters.pop("user", ""),
+        "PASSWORD": _parameters.pop("password", ""),
+        "HOST": _parameters.pop("host", ""),
+        "PORT": _parameters.pop("port", ""),
+        "OPTIONS": _parameters,
+        "CONN_MAX_AGE": None,
+    }
+}
+
+globals().update(BENCH_CONTENDER.settings(BENCH_OPTIONS))

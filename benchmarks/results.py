@@ -1,0 +1,74 @@
+"""What a row of the benchmark reports."""
+
+import statistics
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+def figure(value: float) -> str:
+    """Format to three digits or so, which is all that a benchmark can claim."""
+    if abs(value) >= 100 or isinstance(value, int):
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
+
+
+@dataclass(kw_only=True)
+class Series:
+    """One figure per heat, for one queue under one set of conditions."""
+
+    queue: str
+    variant: str = ""
+    jobs: int | None = None
+    values: list[float] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return f"{self.queue} {self.variant}".strip()
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.values)
+
+
+@dataclass
+class Measure:
+    """Series that can be compared with each other."""
+
+    title: str
+    unit: str
+    series: list[Series]
+    lower_is_better: bool = False
+
+    def ranked(self) -> list[Series]:
+        return sorted(self.series, key=lambda one: one.median, reverse=not self.lower_is_better)
+
+    def best(self, *queues: str) -> Series | None:
+        return next((one for one in self.ranked() if one.queue in queues), None)
+
+
+@dataclass
+class Target:
+    title: str
+    value: float | None  # None if a queue that it needs was left out
+    comparison: Literal[">=", "<=", "<"]
+    limit: float
+    unit: str
+
+    @property
+    def verdict(self) -> str:
+        if self.value is None:
+            return "not measured"
+        met = {
+            ">=": self.value >= self.limit,
+            "<=": self.value <= self.limit,
+            "<": self.value < self.limit,
+        }
+        return "met" if met[self.comparison] else "short"
+
+
+@dataclass
+class Result:
+    measures: list[Measure] = field(default_factory=list)
+    targets: list[Target] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)  # raw samples, for the JSON only
+    error: str | None = None

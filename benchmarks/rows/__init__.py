@@ -1,0 +1,1 @@
+"""One module per row of the benchmark, each with a ``run(race)`` that returns its result."""

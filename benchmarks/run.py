@@ -1,0 +1,72 @@
+"""Run the chosen rows and report them. ``python -m benchmarks`` starts this."""
+
+import dataclasses
+import json
+import os
+import signal
+import sys
+import time
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from benchmarks import BenchmarkError, arguments, chart, machine, table
+from benchmarks.contenders import CONTENDERS, OURS
+from benchmarks.race import Race
+from benchmarks.results import Result
+
+ROWS_WITH_PEERS = ("drain", "orm", "enqueue", "pickup")
+
+
+def main() -> int:
+    chosen = arguments.parse()
+    rows = [row for row in chosen.only if row in ROWS_WITH_PEERS or OURS.name in chosen.queues]
+    if not rows:
+        sys.exit(f"Those rows measure only {OURS.name}, which --queues leaves out.")
+    race = Race(
+        server=os.environ["DATABASE_URL"],
+        contenders=[CONTENDERS[name] for name in chosen.queues],
+        heats=chosen.heats,
+        scale=chosen.scale,
+        sweep=chosen.sweep,
+    )
+    chosen.output.mkdir(parents=True, exist_ok=True)
+    setup = machine.describe(race.server) | {"heats": race.heats, "scale": race.scale}
+
+    results = {}
+    for row in rows:
+        results[row] = _run_row(row, race)
+        # After every row, so that an interrupted run keeps what it has measured.
+        _save(chosen.output, setup, results)
+
+    print(f"\n{machine.summary(setup)}\n\n{table.render(results)}")
+    print(f"\nWrote results.json and chart.svg to {chosen.output}")
+    return int(any(result.error for result in results.values()))
+
+
+def _run_row(row: str, race: Race) -> Result:
+    print(row, file=sys.stderr)
+    started, load = time.monotonic(), os.getloadavg()[0]
+    try:
+        result = import_module(f"benchmarks.rows.{row}").run(race)
+    except BenchmarkError as error:
+        print(f"  error: {error}", file=sys.stderr)
+        result = Result(error=str(error))
+    result.details |= {"seconds": round(time.monotonic() - started), "load_before": load}
+    return result
+
+
+def _save(folder: Path, setup: dict[str, Any], results: dict[str, Result]) -> None:
+    rows = {row: dataclasses.asdict(result) for row, result in results.items()}
+    (folder / "results.json").write_text(json.dumps({"setup": setup, "rows": rows}, indent=1))
+    measures = [measure for result in results.values() for measure in result.measures]
+    (folder / "chart.svg").write_text(chart.render(measures, machine.summary(setup)))
+
+
+if __name__ == "__main__":
+    # Unwind as for Ctrl-C, so that workers stop and databases are dropped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)
