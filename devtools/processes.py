@@ -105,9 +105,16 @@ def free_port() -> int:
     while True:
         # Below the ephemeral range, and from a source that a seeded test run does not repeat.
         port = random.SystemRandom().randrange(15000, 32000)
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
+        if is_free(port):
             return port
+
+
+def is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
 
 
 def is_listening(port: int) -> bool:

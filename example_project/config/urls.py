@@ -1,0 +1,10 @@
+from django.contrib import admin
+from django.urls import path
+from shop import views
+
+urlpatterns = [
+    path("", views.home, name="home"),
+    path("exports/", views.start_export, name="start-export"),
+    path("results/<str:result_id>/", views.show_result, name="result"),
+    path("admin/", admin.site.urls),
+]
