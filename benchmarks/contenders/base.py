@@ -12,7 +12,11 @@ Command = Sequence[str]  # arguments to the interpreter
 
 @dataclass(frozen=True)
 class Tuning:
-    """The options that a queue runs one row with. ``--sweep`` races the ``slower`` ones too."""
+    """The options that a queue runs one row with.
+
+    ``slower`` are the others that were measured and did no better; ``--sweep`` races them again.
+    In the enqueue row, ``chunk`` is the jobs per bulk call, and without it one call takes them all.
+    """
 
     best: Sequence[Options] = ({},)
     slower: Sequence[Options] = ()
@@ -27,7 +31,7 @@ class Contender:
     workers: Callable[[Options], list[Command]]
     count_stored: str  # SQL: jobs enqueued, before any has run
     count_succeeded: str  # SQL
-    # Jobs per heat. Slow queues get fewer, which if anything flatters them.
+    # Jobs per heat. Slow queues get fewer, to keep a run short.
     drain_jobs: int
     orm_jobs: int = 0
     bulk_jobs: int = 0  # 0 without a bulk call

@@ -21,6 +21,10 @@ def workers(options: Options) -> list[Command]:
     return [manage("dj_queue", "--only-work")]
 
 
+def _sizes(*pairs: tuple[int, int]) -> list[Options]:
+    return [{"threads": threads, "prefetch": prefetch} for threads, prefetch in pairs]
+
+
 CONTENDER = Contender(
     name="dj-queue",
     module="dj_queue",
@@ -31,24 +35,15 @@ CONTENDER = Contender(
     count_succeeded="SELECT count(*) FROM dj_queue_jobs WHERE finished_at IS NOT NULL",
     drain_jobs=3000,
     orm_jobs=2000,
-    bulk_jobs=10_000,
+    bulk_jobs=5000,
     tunings={
         "drain": Tuning(
-            best=[{"threads": 4, "prefetch": 32}],
-            slower=[
-                {"threads": 3, "prefetch": 2},
-                {"threads": 1, "prefetch": 64},
-                {"threads": 16, "prefetch": 4},
-                {"threads": 2, "prefetch": 128},
-            ],
+            best=_sizes((2, 128)),
+            slower=_sizes((2, 32), (4, 32), (4, 128), (16, 4), (1, 64), (3, 2)),
         ),
         "orm": Tuning(
-            best=[{"threads": 4, "prefetch": 32}],
-            slower=[
-                {"threads": 3, "prefetch": 2},
-                {"threads": 1, "prefetch": 64},
-                {"threads": 16, "prefetch": 4},
-            ],
+            best=_sizes((4, 32)),
+            slower=_sizes((4, 128), (2, 128), (2, 32), (16, 4), (1, 64), (3, 2)),
         ),
         "enqueue": Tuning(best=[{}], slower=[{"chunk": 1000}]),
         "pickup": Tuning(best=[{"interval": 1}], slower=[{"interval": 0.1}, {"interval": 0.01}]),

@@ -22,18 +22,18 @@ CONTENDER = Contender(
     workers=workers,
     count_stored="SELECT count(*) FROM django_ox_oxtask",
     count_succeeded="SELECT count(*) FROM django_ox_oxtask WHERE status = 'SUCCESSFUL'",
-    drain_jobs=2000,
-    orm_jobs=1500,
-    bulk_jobs=10_000,
+    drain_jobs=1500,
+    orm_jobs=1000,
+    bulk_jobs=5000,
     tunings={
         "drain": Tuning(
-            best=[{"concurrency": 4}],
-            slower=[{"concurrency": 1}, {"concurrency": 2}, {"concurrency": 16}],
+            best=[{"concurrency": 8}], slower=[{"concurrency": n} for n in (1, 2, 4, 16)]
         ),
-        "orm": Tuning(best=[{"concurrency": 4}], slower=[{"concurrency": 1}, {"concurrency": 16}]),
-        "enqueue": Tuning(best=[{}], slower=[{"chunk": 1000}]),
+        "orm": Tuning(best=[{"concurrency": 4}], slower=[{"concurrency": n} for n in (1, 8, 16)]),
+        "enqueue": Tuning(best=[{"chunk": 1000}], slower=[{}]),
+        # A thousandth of the default interval: costly when idle, but the row measures speed.
         "pickup": Tuning(
-            best=[{"interval": 0.01}], slower=[{"interval": 0.1}, {"interval": 0.001}]
+            best=[{"interval": 0.001}], slower=[{"interval": 0.01}, {"interval": 0.1}]
         ),
     },
 )

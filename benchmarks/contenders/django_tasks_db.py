@@ -24,11 +24,12 @@ CONTENDER = Contender(
     workers=workers,
     count_stored=f"SELECT count(*) FROM {TABLE}",
     count_succeeded=f"SELECT count(*) FROM {TABLE} WHERE status = 'SUCCESSFUL'",
-    drain_jobs=1500,
+    drain_jobs=1000,
     orm_jobs=1000,
     tunings={
+        # A thousandth of the default interval: costly when idle, but the row measures speed.
         "pickup": Tuning(
-            best=[{"interval": 0.01}], slower=[{"interval": 0.1}, {"interval": 0.001}]
+            best=[{"interval": 0.001}], slower=[{"interval": 0.01}, {"interval": 0.1}]
         ),
     },
 )

@@ -18,11 +18,12 @@ CONTENDER = Contender(
     drain_jobs=100_000,
     bulk_jobs=50_000,
     tunings={
+        # The rate is level from 250 up, so two sizes race and the better one counts.
         "drain": Tuning(
             best=[{"batch": 500}, {"batch": 1000}],
-            slower=[{"batch": 100}, {"batch": 250}, {"batch": 2000}, {"batch": 5000}],
+            slower=[{"batch": size} for size in (100, 250, 2000, 5000)],
         ),
-        "enqueue": Tuning(best=[{}], slower=[{"chunk": 1000}, {"chunk": 10_000}]),
-        "pickup": Tuning(best=[{"batch": 10}], slower=[{"batch": 1}, {"batch": 500}]),
+        "enqueue": Tuning(best=[{"chunk": 1000}], slower=[{"chunk": 10_000}, {}]),
+        "pickup": Tuning(best=[{"batch": 1}], slower=[{"batch": 10}, {"batch": 500}]),
     },
 )

@@ -23,8 +23,8 @@ CONTENDER = Contender(
     workers=workers,
     count_stored="SELECT count(*) FROM procrastinate_jobs",
     count_succeeded="SELECT count(*) FROM procrastinate_jobs WHERE status = 'succeeded'",
-    drain_jobs=2000,
-    orm_jobs=1500,
+    drain_jobs=1500,
+    orm_jobs=1000,
     bulk_jobs=10_000,
     tunings={
         "drain": Tuning(
@@ -32,7 +32,7 @@ CONTENDER = Contender(
             slower=[{"concurrency": 1}, {"concurrency": 8}, {"concurrency": 32, "coroutine": True}],
         ),
         "orm": Tuning(best=[{"concurrency": 4}], slower=[{"concurrency": 1}, {"concurrency": 16}]),
-        "enqueue": Tuning(best=[{}], slower=[{"chunk": 1000}]),
-        "pickup": Tuning(best=[{"concurrency": 1, "coroutine": True}], slower=[{"concurrency": 1}]),
+        "enqueue": Tuning(best=[{"chunk": 1000}], slower=[{}]),
+        "pickup": Tuning(best=[{"concurrency": 1}], slower=[{"concurrency": 1, "coroutine": True}]),
     },
 )
