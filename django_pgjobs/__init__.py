@@ -1,0 +1,18 @@
+"""Background jobs for Django in PostgreSQL."""
+
+from django_pgjobs.backend import enqueue_many
+from django_pgjobs.context import current_job
+from django_pgjobs.definitions import Task, task
+from django_pgjobs.exceptions import Fail, JobCancelled, JobTimeout, Retry, Snooze
+
+__all__ = [
+    "Fail",
+    "JobCancelled",
+    "JobTimeout",
+    "Retry",
+    "Snooze",
+    "Task",
+    "current_job",
+    "enqueue_many",
+    "task",
+]

@@ -1,0 +1,82 @@
+"""System checks."""
+
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+from django.apps import apps
+from django.conf import settings
+from django.core.checks import CheckMessage, Error, Warning
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
+
+from django_pgjobs import registry
+from django_pgjobs.backend import InlineBackend, PostgresBackend
+from django_pgjobs.compat import InvalidTask, base
+from django_pgjobs.conf import get_config
+from django_pgjobs.definitions import Task
+from django_pgjobs.exceptions import PayloadError
+from django_pgjobs.plans import plan_for
+from django_pgjobs.store.db import queue_alias
+from django_pgjobs.text import suggest
+
+
+def check_setup(**kwargs: Any) -> list[CheckMessage]:
+    """Check the settings, without importing a task or touching a database."""
+    try:
+        config = get_config()
+    except ImproperlyConfigured as error:
+        return [Error(str(error), id="pgjobs.E001")]
+    errors: list[CheckMessage] = []
+    for alias in dict.fromkeys([queue_alias(), config.control_database or queue_alias()]):
+        if alias not in connections:
+            message = f"Jobs use the database {alias!r}, which is not in DATABASES."
+            errors.append(Error(message, hint=suggest(alias, connections), id="pgjobs.E002"))
+        elif connections[alias].vendor != "postgresql":
+            message = f"Jobs use the database {alias!r}, which is not PostgreSQL."
+            hint = "Change its ENGINE, or route the django_pgjobs app to a PostgreSQL alias."
+            errors.append(Error(message, hint=hint, id="pgjobs.E003"))
+    for module in config.imports:
+        if not _exists(module):
+            message = f'PGJOBS["IMPORTS"] names {module!r}, which is not a module.'
+            errors.append(Error(message, hint="Correct or remove it.", id="pgjobs.E004"))
+    return errors
+
+
+def check_tasks(**kwargs: Any) -> list[CheckMessage]:
+    """Check each declared task against the settings."""
+    if check_setup():
+        return []
+    registry.discover()
+    messages: list[CheckMessage] = []
+    for task in registry.declared():
+        if isinstance(task.get_backend(), PostgresBackend | InlineBackend):
+            try:
+                plan_for(task)
+            except (InvalidTask, PayloadError) as error:
+                messages.append(Error(str(error), id="pgjobs.E005"))
+    if not settings.is_overridden("TASKS") and (plain := _plain_tasks()):
+        messages.append(
+            Warning(
+                f"Without a TASKS setting, Django runs these tasks inline: {', '.join(plain)}.",
+                hint='Set TASKS = {"default": {"BACKEND": "django_pgjobs.backend.PostgresBackend"}}.',
+                id="pgjobs.W001",
+            )
+        )
+    return messages
+
+
+def _exists(module: str) -> bool:
+    try:
+        return module in sys.modules or find_spec(module) is not None
+    except (ImportError, ValueError):
+        return False
+
+
+def _plain_tasks() -> list[str]:
+    modules = [f"{app.name}.tasks" for app in apps.get_app_configs()] + [*get_config().imports]
+    values = [
+        v for name in modules if name in sys.modules for v in vars(sys.modules[name]).values()
+    ]
+    tasks = [value for value in values if issubclass(type(value), base.Task)]
+    return sorted({task.module_path for task in tasks if not isinstance(task, Task)})

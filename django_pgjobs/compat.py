@@ -1,0 +1,45 @@
+"""Django's Tasks framework: built in from 6.0, the django-tasks backport on 5.2."""
+
+from typing import TYPE_CHECKING
+
+import django
+
+if TYPE_CHECKING or django.VERSION >= (6, 0):
+    from django.tasks import base, signals, task_backends
+    from django.tasks.backends.base import BaseTaskBackend
+    from django.tasks.base import TaskContext, TaskError, TaskResultStatus
+    from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
+else:
+    from django_tasks import base, signals, task_backends
+    from django_tasks.backends.base import BaseTaskBackend
+    from django_tasks.base import TaskContext, TaskError, TaskResultStatus
+    from django_tasks.exceptions import InvalidTaskError as InvalidTask
+    from django_tasks.exceptions import TaskResultDoesNotExist
+
+if TYPE_CHECKING:
+    from django.tasks.base import Task as TaskBase
+    from django.tasks.base import TaskResult as TaskResultBase
+else:
+    # Django's classes are generic only in their stubs.
+    class TaskBase(base.Task):
+        __slots__ = ()
+        __class_getitem__ = classmethod(lambda cls, parameters: cls)
+
+    class TaskResultBase(base.TaskResult):
+        __slots__ = ()
+        __class_getitem__ = classmethod(lambda cls, parameters: cls)
+
+
+__all__ = [
+    "BaseTaskBackend",
+    "InvalidTask",
+    "TaskBase",
+    "TaskContext",
+    "TaskError",
+    "TaskResultBase",
+    "TaskResultDoesNotExist",
+    "TaskResultStatus",
+    "base",
+    "signals",
+    "task_backends",
+]

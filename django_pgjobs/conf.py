@@ -1,0 +1,156 @@
+"""The PGJOBS setting, checked and with its defaults filled in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any, Protocol
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+from django.utils.module_loading import import_string
+
+from django_pgjobs import options
+
+DAY = 86400.0
+TASK_DEFAULTS = (
+    "max_attempts",
+    "max_crashes",
+    "timeout",
+    "stall_timeout",
+    "stop_grace",
+    "backoff",
+    "retry_on",
+    "no_retry_on",
+)
+
+
+class Codec(Protocol):
+    """Turns one of a project's own types into a storable value, and back."""
+
+    type: type
+
+    def encode(self, value: Any, /) -> Any: ...
+
+    def decode(self, stored: Any, /) -> Any: ...
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Config:
+    heartbeat_interval: float = 1.0
+    missed_heartbeats: int = 10
+    max_pause: float = 300.0
+    poll_interval: float = 0.5
+    boot_timeout: float = 60.0
+    notify: bool = True
+    control_database: str | None = None
+    max_payload_size: int = 16 * 1024 * 1024
+    keep_succeeded: float | None = 7 * DAY
+    keep_cancelled: float | None = 7 * DAY
+    keep_failed: float | None = 30 * DAY
+    imports: tuple[str, ...] = ()
+    queues: tuple[str, ...] = ()
+    codecs: Mapping[str, Codec] = field(default_factory=dict)
+    middleware: tuple[Any, ...] = ()
+    overrides: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    task_defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def lease(self) -> float:
+        return self.heartbeat_interval * self.missed_heartbeats
+
+    def overrides_for(self, task_name: str) -> dict[str, Any]:
+        """Merge the matching OVERRIDES; later patterns win."""
+        merged: dict[str, Any] = {}
+        for pattern, values in self.overrides.items():
+            if fnmatchcase(task_name, pattern):
+                merged.update(values)
+        return merged
+
+
+def _instance(value: Any) -> Any:
+    """Accept an object, its class, or the import path of either."""
+    try:
+        value = import_string(value) if isinstance(value, str) else value
+        return value() if isinstance(value, type) else value
+    except (ImportError, TypeError) as error:
+        raise ValueError(f"has an entry that cannot be loaded: {error}") from None
+
+
+def _middleware(value: Any) -> Any:
+    middleware = _instance(value)
+    if not (hasattr(middleware, "on_enqueue") or hasattr(middleware, "around")):
+        raise ValueError("must list objects with on_enqueue(meta), around(job) or both")
+    return middleware
+
+
+def _codecs(value: Any) -> dict[str, Codec]:
+    problem = "must map names to objects with type, encode(value) and decode(stored)"
+    if not isinstance(value, Mapping):
+        raise ValueError(problem)
+    codecs = {options.name(tag): _instance(codec) for tag, codec in value.items()}
+    for codec in codecs.values():
+        methods = hasattr(codec, "encode") and hasattr(codec, "decode")
+        if not (methods and isinstance(getattr(codec, "type", None), type)):
+            raise ValueError(problem)
+    return codecs
+
+
+def _overrides(value: Any) -> dict[str, dict[str, Any]]:
+    if not (isinstance(value, Mapping) and all(isinstance(v, Mapping) for v in value.values())):
+        raise ValueError("must map task-name patterns to dicts of options")
+    try:
+        return {str(pattern): options.parse(given) for pattern, given in value.items()}
+    except ValueError as error:
+        raise ValueError(f"has a bad entry: {error}") from None
+
+
+def _missed_heartbeats(value: Any) -> int:
+    try:
+        return options.whole(2)(value)
+    except ValueError as error:
+        raise ValueError(f"{error}, or one late heartbeat would end the lease") from None
+
+
+PARSERS: dict[str, options.Parser] = {
+    "HEARTBEAT_INTERVAL": options.positive_seconds,
+    "MISSED_HEARTBEATS": _missed_heartbeats,
+    "MAX_PAUSE": options.seconds,
+    "POLL_INTERVAL": options.positive_seconds,
+    "BOOT_TIMEOUT": options.positive_seconds,
+    "NOTIFY": options.flag,
+    "CONTROL_DATABASE": options.optional(options.name),
+    # PostgreSQL cannot take a statement of 1 GB, and quoting can double a value.
+    "MAX_PAYLOAD_SIZE": options.whole(1024, 256 * 1024 * 1024),
+    "KEEP_SUCCEEDED": options.optional(options.seconds),
+    "KEEP_CANCELLED": options.optional(options.seconds),
+    "KEEP_FAILED": options.optional(options.seconds),
+    "IMPORTS": options.several(options.name),
+    "QUEUES": options.several(options.PARSERS["queue_name"]),
+    "CODECS": _codecs,
+    "MIDDLEWARE": options.several(_middleware),
+    "OVERRIDES": _overrides,
+    **{option.upper(): options.PARSERS[option] for option in TASK_DEFAULTS},
+}
+
+
+@cache
+def get_config() -> Config:
+    given = getattr(settings, "PGJOBS", {})
+    if not isinstance(given, Mapping):
+        raise ImproperlyConfigured(f"PGJOBS must be a dict, not a {type(given).__name__}.")
+    try:
+        values = {key.lower(): value for key, value in options.parse(given, PARSERS).items()}
+    except ValueError as error:
+        raise ImproperlyConfigured(f"In the PGJOBS setting, {error}") from None
+    defaults = {option: values.pop(option) for option in TASK_DEFAULTS if option in values}
+    return Config(**values, task_defaults=defaults)
+
+
+@receiver(setting_changed)
+def _forget_config(*, setting: str, **kwargs: Any) -> None:
+    # Tasks cache what they derive from a Config, and their backend is part of that.
+    if setting in ("PGJOBS", "TASKS"):
+        get_config.cache_clear()

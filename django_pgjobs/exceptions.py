@@ -1,0 +1,66 @@
+"""What a job can raise, what is raised in it, and what its errors are recorded as."""
+
+from datetime import timedelta
+
+
+class Retry(Exception):
+    """Spend an attempt and run again, after `after` or else the task's back-off."""
+
+    def __init__(self, reason: str = "", *, after: float | timedelta | None = None) -> None:
+        super().__init__(reason)
+        self.after = after
+
+
+class Snooze(Exception):
+    """Run again later, without spending an attempt."""
+
+    def __init__(self, seconds: float | timedelta) -> None:
+        super().__init__(seconds)
+        self.seconds = seconds
+
+
+class Fail(Exception):
+    """End the job as failed, whatever attempts are left."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+
+
+class JobStopped(BaseException):
+    """Raised inside a job to stop it. `except Exception` lets it pass."""
+
+
+class JobTimeout(JobStopped):
+    """The job ran past its `timeout`."""
+
+
+class JobStalled(JobTimeout):
+    """The job reported no progress for its `stall_timeout`."""
+
+
+class JobCancelled(JobStopped):
+    """The job was cancelled."""
+
+
+class JobInterrupted(JobStopped):
+    """The job was stopped through no fault of its own, such as by a shutdown."""
+
+
+class JobExpired(JobCancelled):
+    """The job had not started by its `expires`."""
+
+
+class JobCrashed(Exception):
+    """The job's process or thread died."""
+
+
+class WorkerLost(Exception):
+    """The job's worker died, froze or lost the database."""
+
+
+class UnknownTask(Exception):
+    """No declared task has the job's name."""
+
+
+class PayloadError(TypeError, ValueError):
+    """A value cannot be stored in a job, or read back from one."""

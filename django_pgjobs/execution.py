@@ -1,0 +1,241 @@
+"""Run one attempt to its outcome."""
+
+import asyncio
+import inspect
+import logging
+import sys
+import traceback
+from contextlib import ExitStack
+from typing import Any, NamedTuple, TypeAlias
+
+from asgiref.sync import async_to_sync
+from django.db import transaction
+from django.dispatch import Signal
+from django.utils import timezone
+
+from django_pgjobs import options, payload, results, signals
+from django_pgjobs.compat import InvalidTask, TaskContext, TaskResultStatus
+from django_pgjobs.conf import get_config
+from django_pgjobs.context import Run, current_job, current_run
+from django_pgjobs.exceptions import Fail, PayloadError, Retry, Snooze
+from django_pgjobs.plans import STRICT_ISOLATION, refuse_async_atomic
+from django_pgjobs.states import EXCEPTIONS, Ending, Reason, Status, class_path, judge
+from django_pgjobs.store.db import DjangoDatabase
+from django_pgjobs.store.finish import MAX_MESSAGE, MAX_TRACEBACK
+from django_pgjobs.text import storable
+
+logger = logging.getLogger("django_pgjobs")
+
+
+class Success(NamedTuple):
+    result_json: str | None
+
+
+class Snoozed(NamedTuple):
+    seconds: float
+
+
+Outcome: TypeAlias = Success | Snoozed | Ending
+
+
+class _UnstorableResult(PayloadError):
+    """The task returned, so it must not run again."""
+
+
+def execute(run: Run, *, quiet: bool = False) -> Outcome:
+    """
+    Call the task inside its middleware, and send Django's signals. With `quiet`, a job that
+    succeeds sends none if they would only be logged.
+    """
+    context = current_run.set(run)
+    try:
+        if not quiet or signals.has_receivers(signals.task_started):
+            _send(signals.task_started, run)
+        try:
+            outcome: Outcome = Success(_call(run))
+        except BaseException as error:
+            outcome = _outcome_of(error, run)
+            # Inside the except block, Django's receiver logs the traceback.
+            if isinstance(outcome, Ending):
+                _send_finished(run, outcome)
+        if isinstance(outcome, Success) and (
+            not quiet or signals.has_receivers(signals.task_finished)
+        ):
+            _send_finished(run, outcome)
+        return outcome
+    finally:
+        current_run.reset(context)
+
+
+def _call(run: Run) -> str | None:
+    call = _call_atomically if run.options.atomic else _call_task
+    if not (middleware := get_config().middleware):
+        return call(run)
+    with ExitStack() as stack:
+        for each in middleware:
+            if hasattr(each, "around"):
+                stack.enter_context(each.around(current_job()))
+        return call(run)
+    return None
+
+
+def _call_atomically(run: Run) -> str | None:
+    refuse_async_atomic(run.task.func, run.identity[1])
+    db = DjangoDatabase()
+    with transaction.atomic(db.connection.alias):
+        # The server or the role may set a level that Django's settings do not show.
+        [(level,)] = db.query("SELECT current_setting('transaction_isolation')")
+        if level in ("repeatable read", "serializable"):
+            raise InvalidTask(STRICT_ISOLATION)
+        db.after_commit(lambda: setattr(run, "committed", True))
+        result_json = run.committed_result = _call_task(run)
+        run.complete(result_json)
+    return result_json
+
+
+def _call_task(run: Run) -> str | None:
+    args, kwargs = payload.decode(run.arguments_json)
+    task = run.task
+    if task.takes_context:
+        args.insert(0, TaskContext(task_result=run.result))
+    if run.is_async:
+        value = async_to_sync(_await_task)(run, args, kwargs)
+    else:
+        try:
+            run.enter()
+            value = task.func(*args, **kwargs)
+        finally:
+            run.leave()
+    # A job that returned because it saw `stopping` has not done its work.
+    if run.stop is Reason.CANCELLED:
+        raise run.stop_error()
+    if value is None:
+        return None
+    try:
+        return payload.encode(value, "The return value")
+    except Exception as error:
+        if inspect.iscoroutine(value):
+            value.close()
+        raise _UnstorableResult(f"{error} The task itself ran, and is not retried.") from error
+
+
+async def _await_task(run: Run, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        run.enter(asyncio.current_task())
+        return await run.task.func(*args, **kwargs)
+    except asyncio.CancelledError as error:
+        if run.stop is None:
+            raise
+        raise run.stop_error() from error
+    finally:
+        run.leave()
+
+
+def _outcome_of(error: BaseException, run: Run) -> Outcome:
+    if run.committed:
+        logger.error("Job %s committed, but then raised", run.identity[0], exc_info=error)
+        return Success(run.committed_result)
+    if isinstance(error, KeyboardInterrupt) and run.yields_to_keyboard:
+        raise error
+    given = run.options
+    if run.stop is not None:
+        stop_class = EXCEPTIONS[run.stop]
+        return Ending(
+            reason=run.stop,
+            message=run.stop_message,
+            exception=class_path(stop_class),
+            traceback=_traceback(error),
+            final=issubclass(stop_class, EXCEPTIONS[Reason.TIMEOUT])
+            and issubclass(stop_class, given.no_retry_on),
+            delay=_backoff(run),
+        )
+    delay = None
+    try:
+        if isinstance(error, Snooze):
+            return Snoozed(options.delay(error.seconds))
+        if isinstance(error, Retry) and error.after is not None:
+            delay = options.delay(error.after)
+    except ValueError as problem:
+        error = ValueError(f"The wait given to {type(error).__name__} {problem}.")
+    retry = isinstance(error, Retry) or (
+        isinstance(error, given.retry_on)
+        and not isinstance(error, (Fail, InvalidTask, _UnstorableResult, *given.no_retry_on))
+    )
+    return Ending(
+        reason=Reason.ERROR,
+        message=_message(error),
+        exception=_importable_path(type(error)),
+        traceback=_traceback(error),
+        final=not retry,
+        delay=_backoff(run) if retry and delay is None else delay,
+    )
+
+
+def _backoff(run: Run) -> float | None:
+    """Ask the task's back-off function, unless the job carries a number of its own."""
+    if run.budget.backoff is not None or not callable(function := run.options.backoff):
+        return None
+    try:
+        return options.delay(function(run.budget.failures + 1))
+    except Exception:
+        logger.exception("The backoff of job %s failed, so the default applies", run.identity[0])
+        return None
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return storable(str(error), MAX_MESSAGE)
+    except Exception:
+        return f"The message of this {type(error).__name__} cannot be printed."
+
+
+def _traceback(error: BaseException) -> str:
+    try:
+        text = "".join(traceback.format_exception(error))
+    except Exception:
+        text = "".join(traceback.format_tb(error.__traceback__))
+    return storable(text, MAX_TRACEBACK)
+
+
+def _importable_path(error_class: type[BaseException]) -> str:
+    """Name the nearest public class that TaskError.exception_class can import."""
+    return next(
+        class_path(cls)
+        for cls in error_class.__mro__
+        if issubclass(cls, BaseException)
+        and cls is not _UnstorableResult
+        and getattr(sys.modules.get(cls.__module__), cls.__qualname__, None) is cls
+    )
+
+
+def _send_finished(run: Run, outcome: Success | Ending) -> None:
+    """Send task_finished, unless the job will run again."""
+    if isinstance(outcome, Ending) and not is_final(run, outcome):
+        return
+    _send(signals.task_finished, run, outcome)
+
+
+def is_final(run: Run, ending: Ending) -> bool:
+    return judge(run.budget, ending).status in (Status.FAILED, Status.CANCELLED)
+
+
+def _apply(outcome: Success | Ending, run: Run) -> None:
+    """Bring the run's result up to date with a final outcome."""
+    result = run.result
+    if isinstance(outcome, Success):
+        value = payload.decode(outcome.result_json or "null")
+        results.update(result, status=TaskResultStatus.SUCCESSFUL, _return_value=value)
+    else:
+        result.errors.append(results.error_of(outcome))
+        results.update(result, status=TaskResultStatus.FAILED)
+    results.update(result, finished_at=timezone.now(), progress=run.progress_report)
+
+
+def _send(signal: Signal, run: Run, outcome: Success | Ending | None = None) -> None:
+    """Neither a receiver nor a result that cannot be built changes how a job ends."""
+    try:
+        if outcome is not None:
+            _apply(outcome, run)
+        signal.send_robust(run.sender, task_result=run.result)
+    except Exception:
+        logger.exception("Could not send a signal for job %s", run.identity[0])

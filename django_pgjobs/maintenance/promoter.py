@@ -1,0 +1,35 @@
+"""Make scheduled jobs ready when they are due, and cancel those that have expired."""
+
+import time
+
+from django_pgjobs.conf import Config
+from django_pgjobs.store import notify, schedule
+from django_pgjobs.store.db import Database
+
+BATCH = 1_000
+# Jobs due a moment apart share a pass.
+MIN_GAP = 0.02
+
+
+class Promoter:
+    def __init__(self, db: Database, config: Config) -> None:
+        self.db = db
+        self.interval = config.poll_interval
+        self.due = 0.0
+        self.has_more = True
+
+    def run_once(self) -> schedule.Promotion:
+        self.due = time.monotonic() + self.interval
+        promotion = schedule.promote(self.db, BATCH)
+        self.has_more = BATCH in (promotion.promoted, len(promotion.expired))
+        if self.has_more:
+            self.expect(0)
+        elif promotion.next_due is not None:
+            self.expect(promotion.next_due)
+        if promotion.promoted or promotion.expired:
+            notify.send(self.db)
+        return promotion
+
+    def expect(self, seconds: float) -> None:
+        """Run again by the time that a job is known to be due."""
+        self.due = min(self.due, time.monotonic() + max(seconds, MIN_GAP))

@@ -1,0 +1,165 @@
+"""
+Take back the jobs of dead workers, after two looks.
+
+The first look marks a job. Its owner pauses the job 2.5 intervals after it last sent a heartbeat
+that found no mark or removed it. So a mark that still stands after 3 intervals proves that the
+job is not running.
+"""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from django_pgjobs.states import Ending, Reason, Status, judge
+from django_pgjobs.store import fence, finish, notify, reap, sessions
+from django_pgjobs.store.connection import ControlConnection, ControlError
+from django_pgjobs.store.reap import Suspicion
+from django_pgjobs.text import one_line
+
+SECOND_LOOK_AFTER = 3
+BATCH = 500
+FIRST_RETRY = 0.05
+
+
+@dataclass(slots=True)
+class _JobLook:
+    suspicion: Suspicion
+    due: float
+    # How long to wait if the row is locked. It doubles, up to an interval.
+    retry: float = FIRST_RETRY
+
+
+class _WorkerLook(NamedTuple):
+    silent_since: str
+    due: float
+
+
+class Reaped(NamedTuple):
+    suspicion: Suspicion
+    ending: Ending
+    status: Status
+
+    def __str__(self) -> str:
+        verb = {Status.READY: "Requeued", Status.SCHEDULED: "Rescheduled"}.get(self.status)
+        return f"{verb or self.status.capitalize()} {describe(self.suspicion)}"
+
+
+class Reaper:
+    def __init__(self, db: ControlConnection) -> None:
+        self.db = db
+        self.due = 0.0
+        # The last first look stopped at its limit.
+        self.has_more = False
+        # How many transactions of condemned workers it has ended.
+        self.terminated = 0
+        self._jobs: dict[int, _JobLook] = {}
+        # Workers are watched too, as one may hold locks and yet have no job that can be marked.
+        self._workers: dict[str, _WorkerLook] = {}
+        self._disturbances = db.disturbances
+
+    @property
+    def is_watching(self) -> bool:
+        return bool(self._jobs or self._workers)
+
+    def preview(self) -> list[Suspicion]:
+        return reap.preview(self.db, [w.id for w in reap.silent_workers(self.db) if w.lock_gone])
+
+    def run_once(self, *, first_looks: bool = True) -> list[Reaped]:
+        self.due = time.monotonic() + self.db.interval
+        self._discard_if_disturbed()
+        self.has_more = self._first_look(BATCH if first_looks else 0)
+        self._discard_if_disturbed()
+        reaped = self._second_look()
+        dues = [look.due for look in self._jobs.values()] + [w.due for w in self._workers.values()]
+        self.due = 0 if self.has_more else min([self.due, *dues])
+        return reaped
+
+    def _discard_if_disturbed(self) -> None:
+        """Silence proves nothing over a time when heartbeats might not have got through."""
+        if self._disturbances != self.db.disturbances:
+            self._disturbances = self.db.disturbances
+            self._jobs.clear()
+            self._workers.clear()
+
+    def _first_look(self, limit: int) -> bool:
+        """Start watching. With no limit it is still a write, which a locked table would fail."""
+        silent = reap.silent_workers(self.db)
+        lockless = [worker.id for worker in silent if worker.lock_gone]
+        suspicions = reap.first_look(self.db, lockless, self._jobs, limit)
+        now = time.monotonic()
+        for worker in silent if limit else ():
+            due = now + SECOND_LOOK_AFTER * worker.heartbeat_interval
+            self._workers.setdefault(worker.id, _WorkerLook(worker.seen_at, due))
+        for suspicion in suspicions:
+            due = now + SECOND_LOOK_AFTER * suspicion.heartbeat_interval
+            self._jobs[suspicion.key[0]] = _JobLook(suspicion, due)
+        return 0 < limit == len(suspicions)
+
+    def _second_look(self) -> list[Reaped]:
+        now = time.monotonic()
+        looks = [look for look in self._jobs.values() if look.due <= now][:BATCH]
+        since = {id: look.silent_since for id, look in self._workers.items() if look.due <= now}
+        self._workers = {id: look for id, look in self._workers.items() if id not in since}
+        since |= {look.suspicion.worker_id: str(look.suspicion.suspected_at) for look in looks}
+        dead = reap.still_silent(self.db, since) if since else []
+        if self._disturbances != self.db.disturbances:
+            return []
+        if dead:
+            # First, or their row locks would block the retries.
+            self.terminated += sessions.terminate(self.db, map(sessions.application_name, dead))
+        reaped = self._take(looks)
+        # What is taken must be reported, so an error in the rest is left to the next pass.
+        with suppress(ControlError):
+            self._keep_locked([look for look in looks if look.suspicion.key[0] in self._jobs])
+            if reaped:
+                notify.send(self.db)
+            if dead:
+                reap.forget_workers(self.db, dead)
+        return reaped
+
+    def _take(self, looks: list[_JobLook]) -> list[Reaped]:
+        endings = {look.suspicion: _ending(look.suspicion) for look in looks}
+        statuses = finish.end(
+            self.db,
+            [
+                finish.Ended(job.key, ending, judge(job.budget, ending), None, job.suspected_at)
+                for job, ending in endings.items()
+            ],
+        )
+        for job_id, _ in statuses:
+            del self._jobs[job_id]
+        return [
+            Reaped(job, e, statuses[job.key]) for job, e in endings.items() if job.key in statuses
+        ]
+
+    def _keep_locked(self, missed: list[_JobLook]) -> None:
+        """Try again soon for rows that were only locked, as by a transaction just terminated."""
+        standings = fence.inspect(self.db, [look.suspicion.key for look in missed])
+        for look in missed:
+            standing = standings.get(look.suspicion.key)
+            marked = standing is not None and standing.suspected_at == look.suspicion.suspected_at
+            if marked and look.retry <= self.db.interval:
+                look.due = time.monotonic() + look.retry
+                look.retry *= 2
+            else:
+                del self._jobs[look.suspicion.key[0]]
+
+
+def describe(job: Suspicion) -> str:
+    return f"job {job.key[0]} ({one_line(job.task_name)}): {one_line(_ending(job).message)}"
+
+
+def _ending(job: Suspicion) -> Ending:
+    past_timeout = f"Its locked_at is past its timeout of {job.timeout or 0:g} s"
+    if job.overdue and job.timed_out:
+        message = f"{past_timeout}, and worker {job.worker_id} did not stop it."
+        return Ending(reason=Reason.TIMEOUT, message=message)
+    if job.stale:
+        missed = int(job.silent_for / job.heartbeat_interval)
+        message = f"Worker {job.worker_id} missed {missed} heartbeats."
+    elif job.overdue:
+        message = f"{past_timeout}, and worker {job.worker_id} has stopped heartbeating."
+    else:
+        message = f"Worker {job.worker_id} lost its connection and stopped heartbeating."
+    return Ending(reason=Reason.LOST, message=message, alone=job.alone)

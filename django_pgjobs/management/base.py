@@ -1,0 +1,94 @@
+"""What runworkers and reapjobs share: checked flags, a checked start, and somewhere to log."""
+
+import logging
+import pkgutil
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+from django.db import DEFAULT_DB_ALIAS
+
+from django_pgjobs import checks, migrations
+from django_pgjobs.conf import get_config
+from django_pgjobs.options import Parser
+from django_pgjobs.store.connection import ControlConnection, ControlError
+from django_pgjobs.store.db import queue_alias
+from django_pgjobs.text import describe
+
+UNDEFINED_TABLE = "42P01"
+LOCK_NOT_AVAILABLE = "55P03"
+MIN_SERVER = 15
+
+
+def flag_type(parser: Parser) -> Callable[[str], Any]:
+    def parse_flag(text: str) -> Any:
+        try:
+            return parser(text)
+        except ValueError as error:
+            raise ArgumentTypeError(f"{error} (got {text!r})") from None
+
+    return parse_flag
+
+
+class QueueCommand(BaseCommand):
+    # The project's checks would import its URLs and tasks, which only executors need.
+    requires_system_checks: list[str] = []
+
+    def check_queue(self) -> None:
+        """Raise a one-line CommandError unless the settings and the database are usable."""
+        if errors := checks.check_setup():
+            raise CommandError(f"{errors[0].msg} {errors[0].hint or ''}".strip())
+        db = ControlConnection(get_config(), "pgjobs check")
+        try:
+            db.connect(db.deadline)
+            _check_database(db)
+        except ControlError as error:
+            raise CommandError(
+                f"Cannot use the database {db.alias!r}: {describe(error).rstrip('.')}. "
+                "Start the server, or correct DATABASES."
+            ) from None
+        finally:
+            db.close()
+
+    @contextmanager
+    def console_log(self, verbosity: int) -> Iterator[None]:
+        """Show the queue's log, unless the project's LOGGING has a place for it."""
+        logger = logging.getLogger("django_pgjobs")
+        level = logger.level
+        handler = logging.StreamHandler(self.stdout)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        if level == logging.NOTSET:
+            logger.setLevel(logging.INFO if verbosity else logging.WARNING)
+        if not logger.hasHandlers():
+            logger.addHandler(handler)
+        try:
+            yield
+        finally:
+            logger.removeHandler(handler)
+            logger.setLevel(level)
+
+
+def _check_database(db: ControlConnection) -> None:
+    [(version,)] = db.query("SELECT current_setting('server_version_num')::int / 10000")
+    if version < MIN_SERVER:
+        raise CommandError(f"PostgreSQL {version} is too old. Upgrade to {MIN_SERVER} or later.")
+    try:
+        applied = db.query("SELECT name FROM django_migrations WHERE app = 'django_pgjobs'")
+        db.query("SELECT FROM django_pgjobs_job LIMIT 0")
+    except ControlError as error:
+        if error.sqlstate == LOCK_NOT_AVAILABLE:
+            return
+        if error.sqlstate != UNDEFINED_TABLE:
+            raise
+        applied = None
+    if applied is None or (applied and not _migration_names() <= {name for (name,) in applied}):
+        alias = queue_alias()
+        flag = "" if alias == DEFAULT_DB_ALIAS else f" --database {alias}"
+        raise CommandError(f"django_pgjobs has unapplied migrations. Run: manage.py migrate{flag}")
+
+
+def _migration_names() -> set[str]:
+    """List this app's migrations, without loading every app's as Django's loader would."""
+    return {module.name for module in pkgutil.iter_modules(migrations.__path__)}

@@ -1,0 +1,114 @@
+import logging
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+from django.core.management.base import CommandError, CommandParser
+from django.db import connections
+
+from django_pgjobs import options as parsers
+from django_pgjobs import registry, results
+from django_pgjobs.conf import get_config
+from django_pgjobs.maintenance.reaper import Reaper, describe
+from django_pgjobs.management.base import QueueCommand, flag_type
+from django_pgjobs.states import FINISHED
+from django_pgjobs.store.connection import ControlConnection, ControlError
+from django_pgjobs.worker.wakeups import Wakeups
+
+logger = logging.getLogger("django_pgjobs")
+
+MAX_ROUNDS = 5
+
+
+class Command(QueueCommand):
+    help = "Takes back running jobs that missed their heartbeats or are past their timeout."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--dry-run", action="store_true", help="Report, and change nothing.")
+        parser.add_argument(
+            "--every",
+            type=flag_type(parsers.positive_seconds),
+            metavar="S",
+            help="Start a pass every S seconds, until stopped. Default: one pass.",
+        )
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        self.check_queue()
+        self.db = ControlConnection(get_config(), "pgjobs reapjobs")
+        one_pass = self.preview if options["dry_run"] else self.reap
+        with closing(self.db), Wakeups() as self.wakeups, self.console_log(options["verbosity"]):
+            if options["every"]:
+                self.loop(one_pass, options["every"])
+                return
+            try:
+                self.db.connect(self.db.deadline)
+                if not one_pass() and options["verbosity"]:
+                    self.stdout.write("No jobs to take back.")
+            except ControlError as error:
+                raise CommandError(f"The pass was cut short: {error}. Run it again.") from None
+
+    def loop(self, one_pass: Callable[[], int], every: float) -> None:
+        trouble = False
+        while not self.wakeups.stop_requests:
+            began = time.monotonic()
+            try:
+                if not self.db.is_open:
+                    self.db.connect(self.db.deadline)
+                one_pass()
+                trouble = False
+            except ControlError as error:
+                if not trouble:
+                    self.stderr.write(f"Database trouble, retrying: {error}")
+                trouble = True
+            self.sleep_until(began + every)
+
+    def preview(self) -> int:
+        suspicions = Reaper(self.db).preview()
+        for suspicion in suspicions:
+            self.say(f"Would take back {describe(suspicion)}")
+        return len(suspicions)
+
+    def reap(self) -> int:
+        """Take both looks. Go round again if they were discarded, or if rows were set free."""
+        count = 0
+        for _ in range(MAX_ROUNDS):
+            reaper = Reaper(self.db)
+            disturbances = self.db.disturbances
+            count += self.report(reaper, first_looks=True)
+            while (reaper.has_more or reaper.is_watching) and self.sleep_until(reaper.due):
+                count += self.report(reaper, first_looks=reaper.has_more)
+            again = reaper.terminated or self.db.disturbances != disturbances
+            if not again or self.wakeups.stop_requests:
+                break
+        return count
+
+    def report(self, reaper: Reaper, *, first_looks: bool) -> int:
+        taken = reaper.run_once(first_looks=first_looks)
+        for reaped in taken:
+            self.say(str(reaped))
+        if ended := [reaped.suspicion.key[0] for reaped in taken if reaped.status in FINISHED]:
+            self.announce(ended)
+        return len(taken)
+
+    def announce(self, ids: list[int]) -> None:
+        """Send task_finished. Broken task code must not keep the reaper from its work."""
+        try:
+            registry.discover()
+            results.send_finished(ids=ids)
+        except Exception:
+            logger.exception("Could not send task_finished")
+        finally:
+            for connection in connections.all(initialized_only=True):
+                if not connection.in_atomic_block:
+                    connection.close()
+
+    def say(self, line: str) -> None:
+        self.stdout.write(line)
+        self.stdout.flush()
+
+    def sleep_until(self, moment: float) -> bool:
+        """Return False if a signal asks to stop."""
+        while time.monotonic() < moment and not self.wakeups.stop_requests:
+            self.wakeups.wait(moment)
+        return not self.wakeups.stop_requests

@@ -1,0 +1,102 @@
+import os
+from typing import Any
+
+from django.core.management.base import CommandError, CommandParser
+
+from django_pgjobs import options as parsers
+from django_pgjobs.conf import get_config
+from django_pgjobs.management.base import QueueCommand, flag_type
+from django_pgjobs.text import suggest
+from django_pgjobs.worker import supervisor
+
+MEGABYTE = 1024 * 1024
+
+
+def default_processes() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(max(usable or 2, 2), 8)
+
+
+def queue_names(text: str) -> tuple[str, ...]:
+    names = (parsers.PARSERS["queue_name"](name.strip()) for name in text.split(","))
+    return tuple(dict.fromkeys(names))
+
+
+class Command(QueueCommand):
+    help = "Runs jobs, and takes back those of dead workers."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        count = flag_type(parsers.whole(1))
+        parser.add_argument(
+            "--processes",
+            type=flag_type(parsers.whole(1, 256)),
+            default=default_processes(),
+            metavar="N",
+            help="Executor processes. Default: the usable CPUs, from 2 to 8.",
+        )
+        parser.add_argument(
+            "--threads",
+            type=flag_type(parsers.whole(1, 1024)),
+            default=1,
+            metavar="N",
+            help="Jobs that each process runs at once. Default: 1.",
+        )
+        parser.add_argument("--queues", metavar="A,B", help="Queues to serve. Default: all.")
+        parser.add_argument("--burst", action="store_true", help="Exit when no job is ready.")
+        parser.add_argument(
+            "--shutdown-timeout",
+            type=flag_type(parsers.seconds),
+            default=25.0,
+            metavar="S",
+            help="Seconds that running jobs get after SIGTERM or SIGINT. Default: 25.",
+        )
+        parser.add_argument(
+            "--max-jobs", type=count, metavar="N", help="Replace a process after N jobs."
+        )
+        parser.add_argument(
+            "--max-memory",
+            type=count,
+            metavar="MB",
+            help="Replace a process that holds more than this after a job.",
+        )
+        parser.add_argument(
+            "--reload", action="store_true", help="Replace the processes when the code changes."
+        )
+        parser.add_argument(
+            "--no-reap", action="store_true", help="Leave dead workers' jobs to other reapers."
+        )
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        self.check_queue()
+        if not os.environ.get("DJANGO_SETTINGS_MODULE"):
+            raise CommandError(
+                "Executors load the settings themselves. Set DJANGO_SETTINGS_MODULE for them."
+            )
+        worker = supervisor.WorkerOptions(
+            processes=options["processes"],
+            threads=options["threads"],
+            queues=self.parse_queues(options["queues"]),
+            burst=options["burst"],
+            shutdown_timeout=options["shutdown_timeout"],
+            max_jobs=options["max_jobs"],
+            max_memory=options["max_memory"] and options["max_memory"] * MEGABYTE,
+            reload=options["reload"],
+            reap=not options["no_reap"],
+        )
+        with self.console_log(options["verbosity"]):
+            try:
+                supervisor.run(get_config(), worker)
+            except supervisor.BootError as error:
+                raise CommandError(error) from None
+
+    def parse_queues(self, text: str | None) -> tuple[str, ...]:
+        try:
+            queues = () if text is None else queue_names(text)
+        except ValueError as error:
+            raise CommandError(f"Each name in --queues {error}.") from None
+        allowed = get_config().queues
+        for queue in queues:
+            if allowed and queue not in allowed:
+                problem = f'Queue {queue!r} is not in PGJOBS["QUEUES"].'
+                raise CommandError(f"{problem} {suggest(queue, allowed)}")
+        return queues

@@ -1,0 +1,318 @@
+"""The tables. Every change of state goes through django_pgjobs.store."""
+
+import json
+from typing import Any, TypeVar
+
+from django.db import models, router
+from django.db.models import Q
+from django.db.models.functions import Now
+from django.utils.translation import gettext_lazy as _
+
+from django_pgjobs import payload
+from django_pgjobs.fields import JSONTextField
+from django_pgjobs.states import FINISHED, SUSPECT_AFTER, Reason, Status
+from django_pgjobs.store import control
+from django_pgjobs.store.db import DjangoDatabase
+
+M = TypeVar("M", bound=models.Model)
+
+
+class PrimaryQuerySet(models.QuerySet[M]):
+    """Reads from where jobs are written: a replica's view of a queue is out of date."""
+
+    @property
+    def db(self) -> str:
+        chosen: str | None = self._db  # type: ignore[attr-defined]
+        return chosen or router.db_for_write(Job)
+
+
+class JobQuerySet(PrimaryQuerySet["Job"]):
+    def requeue(self) -> int:
+        """
+        Make failed and cancelled jobs ready, with a fresh budget and their history,
+        and scheduled jobs ready now. Leave other jobs alone. Return how many changed.
+        """
+        return len(control.requeue(DjangoDatabase(self.db), self._ids()))
+
+    def cancel(self) -> int:
+        """
+        Cancel waiting jobs, and have running ones stopped and cancelled. Leave finished
+        jobs alone. Return how many changed.
+        """
+        return len(control.cancel(DjangoDatabase(self.db), self._ids()))
+
+    requeue.alters_data = cancel.alters_data = True  # type: ignore[attr-defined]
+    # Like delete(), these are not on the manager: all() has to be spelt out.
+    requeue.queryset_only = cancel.queryset_only = True  # type: ignore[attr-defined]
+
+    def _ids(self) -> list[int]:
+        return list(self.values_list("pk", flat=True))
+
+
+class Worker(models.Model):
+    """A runworkers process. Its row goes when it exits or is found dead."""
+
+    id = models.TextField(_("ID"), primary_key=True, db_collation="C")
+    hostname = models.TextField(_("host name"))
+    pid = models.IntegerField(_("process ID"))
+    # Comma-separated; empty for all queues.
+    queues = models.TextField(_("queues"), blank=True)
+    processes = models.IntegerField(_("processes"))
+    threads = models.IntegerField(_("threads"))
+    started_at = models.DateTimeField(_("started at"), db_default=Now())
+    heartbeat = models.DateTimeField(_("heartbeat"), db_default=Now())
+    heartbeat_interval = models.FloatField(_("heartbeat interval"))
+    lease = models.FloatField(_("lease"))
+    stopping = models.BooleanField(_("stopping"), db_default=False)
+    lock_key = models.BigIntegerField(_("advisory lock"))
+    # The start time of the server that granted the lock; null behind a pooler.
+    lock_server = models.DateTimeField(_("lock's server"), null=True, blank=True)
+
+    objects = PrimaryQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = _("worker")
+        verbose_name_plural = _("workers")
+        required_db_vendor = "postgresql"
+        base_manager_name = "objects"
+        default_permissions = ("view",)
+        constraints = [
+            models.CheckConstraint(
+                name="pgjobs_worker_lease",
+                condition=Q(heartbeat_interval__gt=0, lease__gt=models.F("heartbeat_interval")),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.id
+
+
+class Job(models.Model):
+    """One call of a task. Durations are in seconds."""
+
+    Status = Status
+
+    id = models.BigAutoField(_("ID"), primary_key=True)
+    status = models.TextField(_("status"), choices=Status, db_collation="C")
+    task_name = models.TextField(_("task"), db_collation="C")
+    queue_name = models.TextField(_("queue"), db_collation="C")
+    priority = models.SmallIntegerField(_("priority"))
+    backend = models.TextField(_("backend"))
+    # The unguessable part of the result's id.
+    secret = models.TextField(editable=False)
+
+    enqueued_at = models.DateTimeField(_("enqueued at"), db_default=Now())
+    run_after = models.DateTimeField(_("run after"), null=True, blank=True)
+    expires_at = models.DateTimeField(_("expires at"), null=True, blank=True)
+    # When the latest attempt that has ended began.
+    attempted_at = models.DateTimeField(_("last attempted at"), null=True, blank=True)
+    finished_at = models.DateTimeField(_("finished at"), null=True, blank=True)
+
+    # The claim. It carries its owner's timing, so that it can be judged without the owner's row.
+    worker = models.ForeignKey(
+        Worker,
+        models.DO_NOTHING,
+        verbose_name=_("worker"),
+        related_name="jobs",
+        null=True,
+        blank=True,
+        db_constraint=False,
+        db_index=False,
+    )
+    token = models.BigIntegerField(null=True, editable=False)
+    locked_at = models.DateTimeField(_("locked at"), null=True, blank=True)
+    heartbeat = models.DateTimeField(_("heartbeat"), null=True, blank=True)
+    heartbeat_interval = models.FloatField(_("heartbeat interval"), null=True, blank=True)
+    lease = models.FloatField(_("lease"), null=True, blank=True)
+    paused = models.FloatField(_("time paused"), null=True, blank=True)
+    suspected_at = models.DateTimeField(_("suspected at"), null=True, blank=True)
+    cancel_requested = models.BooleanField(_("cancel requested"), db_default=False)
+
+    max_attempts = models.IntegerField(_("max attempts"))
+    max_crashes = models.IntegerField(_("max crashes"))
+    timeout = models.FloatField(_("timeout"), null=True, blank=True)
+    stall_timeout = models.FloatField(_("stall timeout"), null=True, blank=True)
+    stop_grace = models.FloatField(_("stop grace"))
+    backoff = models.FloatField(_("back-off"), null=True, blank=True)
+
+    # Every start, then the three counts that a requeue resets.
+    attempts = models.IntegerField(_("attempts"), db_default=0)
+    failures = models.IntegerField(_("attempts spent"), db_default=0)
+    crashes = models.IntegerField(_("crashes charged"), db_default=0)
+    losses = models.IntegerField(_("losses"), db_default=0)
+
+    # Why the job failed, was cancelled or is waiting again.
+    reason = models.TextField(_("reason"), choices=Reason, blank=True, db_default="")
+    message = models.TextField(_("message"), blank=True, db_default="")
+    unknown_since = models.DateTimeField(_("task unknown since"), null=True, blank=True)
+
+    arguments_json = JSONTextField(_("arguments"))
+    meta_json = JSONTextField(_("meta"), null=True, blank=True)
+    result_json = JSONTextField(_("result"), null=True, blank=True)
+    progress_json = JSONTextField(_("progress"), null=True, blank=True)
+    # The columns of the job to insert, so that ending this one needs no task code.
+    on_failure_json = JSONTextField(_("on failure"), null=True, blank=True)
+
+    objects = JobQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = _("job")
+        verbose_name_plural = _("jobs")
+        required_db_vendor = "postgresql"
+        base_manager_name = "objects"
+        default_permissions = ("view", "change", "delete")
+        permissions = [("requeue_job", "Can requeue job"), ("cancel_job", "Can cancel job")]
+        # No index names a column that a heartbeat writes, so that heartbeats are HOT updates.
+        indexes = [
+            models.Index(
+                name="pgjobs_job_ready",
+                fields=["queue_name", "priority", "id"],
+                condition=Q(status=Status.READY, losses__lt=SUSPECT_AFTER),
+            ),
+            models.Index(
+                name="pgjobs_job_suspect",
+                fields=["-priority", "id"],
+                condition=Q(status=Status.READY, losses__gte=SUSPECT_AFTER),
+            ),
+            models.Index(
+                name="pgjobs_job_running", fields=["id"], condition=Q(status=Status.RUNNING)
+            ),
+            models.Index(
+                name="pgjobs_job_scheduled",
+                fields=["run_after"],
+                condition=Q(status=Status.SCHEDULED),
+            ),
+            models.Index(
+                name="pgjobs_job_expiring",
+                fields=["expires_at"],
+                condition=Q(expires_at__isnull=False, token=None, finished_at=None),
+            ),
+            models.Index(
+                name="pgjobs_job_finished",
+                fields=["status", "finished_at"],
+                condition=Q(finished_at__isnull=False),
+            ),
+        ]
+        constraints = [
+            models.CheckConstraint(
+                name="pgjobs_job_status",
+                condition=(
+                    Q(
+                        status=Status.RUNNING,
+                        finished_at=None,
+                        token__isnull=False,
+                        worker__isnull=False,
+                        locked_at__isnull=False,
+                        heartbeat__isnull=False,
+                        heartbeat_interval__isnull=False,
+                        lease__isnull=False,
+                    )
+                    | Q(locked_at=None, heartbeat=None)
+                    & (
+                        Q(status__in=FINISHED, finished_at__isnull=False)
+                        | Q(finished_at=None, token=None)
+                        & (
+                            Q(status__in=[Status.READY, Status.BLOCKED])
+                            | Q(status=Status.SCHEDULED, run_after__isnull=False)
+                        )
+                    )
+                ),
+            ),
+            models.CheckConstraint(
+                name="pgjobs_job_numbers",
+                condition=Q(
+                    priority__range=(-100, 100),
+                    max_attempts__gte=1,
+                    max_crashes__gte=1,
+                    attempts__gte=0,
+                    failures__gte=0,
+                ),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.task_name} #{self.pk}"
+
+    @property
+    def result_id(self) -> str:
+        return f"{self.pk}-{self.secret}"
+
+    @property
+    def args(self) -> list[Any]:
+        return list(payload.decode(self.arguments_json)[0])
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return dict(payload.decode(self.arguments_json)[1])
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return dict(payload.decode(self.meta_json or "{}"))
+
+    @property
+    def return_value(self) -> Any:
+        return payload.decode(self.result_json or "null")
+
+    @property
+    def progress(self) -> dict[str, Any] | None:
+        """The latest report, with the keys done, total and message."""
+        return dict(json.loads(self.progress_json)) if self.progress_json else None
+
+
+class Attempt(models.Model):
+    """A start that did not succeed."""
+
+    id = models.BigAutoField(_("ID"), primary_key=True)
+    job = models.ForeignKey(Job, models.CASCADE, related_name="history", db_index=False)
+    number = models.IntegerField(_("number"))
+    worker_id = models.TextField(_("worker"))
+    started_at = models.DateTimeField(_("started at"))
+    ended_at = models.DateTimeField(_("ended at"))
+    reason = models.TextField(_("reason"), choices=Reason)
+    # Whether it counted toward max_attempts.
+    charged = models.BooleanField(_("charged"))
+    exception = models.TextField(_("exception"))
+    message = models.TextField(_("message"), blank=True)
+    # For a hang or a crash, the Python stack at that moment.
+    traceback = models.TextField(_("traceback"), blank=True)
+    signal = models.SmallIntegerField(_("signal"), null=True, blank=True)
+    peak_memory = models.BigIntegerField(_("peak memory in bytes"), null=True, blank=True)
+
+    objects = PrimaryQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = _("attempt")
+        verbose_name_plural = _("attempts")
+        required_db_vendor = "postgresql"
+        base_manager_name = "objects"
+        default_permissions = ()
+        ordering = ["job_id", "number"]
+        constraints = [
+            models.UniqueConstraint(name="pgjobs_attempt_once", fields=["job", "number"]),
+            models.CheckConstraint(
+                name="pgjobs_attempt_reason", condition=Q(reason__in=Reason.values)
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"Attempt {self.number} of job {self.job_id}"
+
+
+class Checkpoint(models.Model):
+    """
+    A job's saved state. Not a column of the job, because a job's own transaction
+    writes it and would then hold the row against heartbeats.
+    """
+
+    job = models.OneToOneField(Job, models.CASCADE, primary_key=True, related_name="checkpoint")
+    state_json = JSONTextField(_("state"))
+
+    objects = PrimaryQuerySet.as_manager()
+
+    class Meta:
+        required_db_vendor = "postgresql"
+        base_manager_name = "objects"
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"Checkpoint of job {self.job_id}"

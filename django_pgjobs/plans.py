@@ -1,0 +1,203 @@
+"""What a task and the settings together mean for a job: its options, and its row."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from django.db import connections
+from django.utils import timezone
+from psycopg import IsolationLevel
+
+from django_pgjobs import options, payload, registry
+from django_pgjobs.compat import InvalidTask
+from django_pgjobs.conf import Config, get_config
+from django_pgjobs.options import Options
+from django_pgjobs.registry import AnyTask
+from django_pgjobs.store.db import queue_alias
+from django_pgjobs.store.enqueue import Template
+from django_pgjobs.text import suggest
+
+STRICT_ISOLATION = (
+    "atomic=True needs READ COMMITTED isolation: at a stricter level, a heartbeat would make the "
+    "job's completion fail. Lower the isolation level, or use transaction.atomic() in the task."
+)
+
+
+class Definition(NamedTuple):
+    """A task's name, the options in its decorator, and those given to using()."""
+
+    name: str
+    declared: Mapping[str, Any]
+    chosen: Mapping[str, Any]
+
+
+class Prepared(NamedTuple):
+    """A checked call of a task, ready for enqueue_many()."""
+
+    task: AnyTask
+    template: Template
+    arguments_json: str
+    meta_json: str | None
+
+
+class Plan:
+    """Work that is done once for a task, and not again for each of its jobs."""
+
+    def __init__(self, task: AnyTask, config: Config, handled: tuple[str, ...] = ()) -> None:
+        self.config = config
+        self.task = task
+        self.name = name_of(task)
+        self.options = options_of(task, config)
+        self._signature = _signature(task.func, task.takes_context)
+        self._fitting: set[Any] = set()
+        self._hooks = [m.on_enqueue for m in config.middleware if hasattr(m, "on_enqueue")]
+        self._meta_json = self._encode_meta(self.options.meta)
+        self._check()
+        self.template = self._template(handled)
+
+    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Prepared:
+        """Check and encode a call. Nothing that passes can fail in SQL."""
+        shape = (len(args), *kwargs) if kwargs else len(args)
+        if shape not in self._fitting:
+            self._check_call(args, kwargs)
+            if len(self._fitting) < 100:
+                self._fitting.add(shape)
+        meta_json = self._meta_json
+        if self._hooks:
+            meta = payload.decode(meta_json or "{}")
+            for hook in self._hooks:
+                hook(meta)
+            meta_json = self._encode_meta(meta)
+        arguments_json = payload.encode_arguments(args, kwargs, self._name_argument)
+        return Prepared(self.task, self.template, arguments_json, meta_json)
+
+    def _check_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        try:
+            self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(
+                f"Cannot enqueue {self.name}: {error}. "
+                f"Pass arguments that fit ({', '.join(self._signature.parameters)})."
+            ) from None
+
+    def _name_argument(self, key: int | str) -> str:
+        if isinstance(key, int):
+            parameters = self._signature.parameters.values()
+            names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+            key = names[key] if key < len(names) else key + 1
+        return f"Argument {key!r} of {self.name}"
+
+    def _encode_meta(self, meta: Mapping[str, Any]) -> str | None:
+        return payload.encode(meta, f"The meta of {self.name}") if meta else None
+
+    def _check(self) -> None:
+        queue, allowed = self.options.queue_name, self.config.queues
+        if allowed and queue not in allowed:
+            problem = f'Queue {queue!r} is not in PGJOBS["QUEUES"]. {suggest(queue, allowed)}'
+            raise InvalidTask(f"{self.name}: {problem}")
+        # The backend has seen the task's own queue, but not one from OVERRIDES.
+        if queue != self.task.queue_name:
+            allowed = tuple(self.task.get_backend().queues)
+            if allowed and queue not in allowed:
+                raise InvalidTask(f"{self.name}: Queue {queue!r} is not in the backend's QUEUES.")
+        if self.options.atomic:
+            refuse_async_atomic(self.task.func, self.name)
+            level = connections[queue_alias()].settings_dict["OPTIONS"].get("isolation_level")
+            if level in (IsolationLevel.REPEATABLE_READ, IsolationLevel.SERIALIZABLE):
+                raise InvalidTask(f"{self.name}: {STRICT_ISOLATION}")
+
+    def _template(self, handled: tuple[str, ...]) -> Template:
+        given = self.options
+        return Template(
+            self.name,
+            given.queue_name,
+            given.priority,
+            self.task.backend,
+            given.max_attempts,
+            given.max_crashes,
+            given.timeout,
+            given.stall_timeout,
+            given.stop_grace,
+            None if callable(given.backoff) else given.backoff,
+            *_split_moment(given.run_after),
+            *_split_moment(given.expires),
+            self._handler_json(handled),
+        )
+
+    def _handler_json(self, handled: tuple[str, ...]) -> str | None:
+        if (given := self.options.on_failure) is None:
+            return None
+        if (handler := registry.find(given) if isinstance(given, str) else given) is None:
+            raise InvalidTask(f"{self.name}: on_failure names {given!r}, which is not a task.")
+        # An override for all tasks would otherwise make a handler its own handler, for ever.
+        if name_of(handler) in (*handled, self.name):
+            return None
+        plan = Plan(handler, self.config, (*handled, self.name))
+        try:
+            plan._signature.bind("")
+        except TypeError:
+            problem = f"its on_failure task, {plan.name}, must take one argument: the result's id."
+            raise InvalidTask(f"{self.name}: {problem}") from None
+        return plan.template.as_json()
+
+
+def plan_for(task: AnyTask) -> Plan:
+    config = get_config()
+    if not hasattr(task, "definition"):
+        return _plan_for_plain(task, config)
+    plan: Plan | None = task.__dict__.get("_plan")
+    if plan is None or plan.config is not config:
+        plan = task.__dict__["_plan"] = Plan(task, config)
+    return plan
+
+
+# Django's own tasks have slots, and so no room for a cache.
+_plan_for_plain = lru_cache(maxsize=256)(Plan)
+
+
+def name_of(task: AnyTask) -> str:
+    return task.name if hasattr(task, "definition") else task.module_path
+
+
+def options_of(task: AnyTask, config: Config) -> Options:
+    """Layer the project's defaults, the decorator, OVERRIDES and using(), in that order."""
+    name, declared, chosen = getattr(task, "definition", None) or _define_plain(task)
+    layers = (config.task_defaults, declared, config.overrides_for(name), chosen)
+    merged = {key: value for layer in layers for key, value in layer.items()}
+    merged["meta"] = {k: v for layer in layers for k, v in layer.get("meta", {}).items()}
+    return Options(**merged)
+
+
+def refuse_async_atomic(func: Any, name: str) -> None:
+    if inspect.iscoroutinefunction(func):
+        raise InvalidTask(
+            f"{name}: atomic=True cannot cover an async task, as Django has no async "
+            "transactions. Make it a plain def, or drop atomic."
+        )
+
+
+def _define_plain(task: AnyTask) -> Definition:
+    """Tell the decorator's options from using()'s by comparing with the original."""
+    name = task.module_path
+    try:
+        values = options.parse({key: getattr(task, key) for key in options.DJANGOS})
+    except ValueError as error:
+        raise InvalidTask(f"{name}: {error}") from None
+    original = registry.find_plain(name) or task
+    return Definition(name, values, {k: v for k, v in values.items() if v != getattr(original, k)})
+
+
+@lru_cache(maxsize=1024)
+def _signature(func: Any, takes_context: bool) -> inspect.Signature:
+    signature = inspect.signature(func)
+    return signature.replace(parameters=list(signature.parameters.values())[takes_context:])
+
+
+def _split_moment(moment: datetime | float | None) -> tuple[str | None, float | None]:
+    if not isinstance(moment, datetime):
+        return None, moment
+    if timezone.is_naive(moment):
+        moment = timezone.make_aware(moment, timezone.get_default_timezone())
+    return moment.isoformat(), None

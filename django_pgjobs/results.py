@@ -1,0 +1,241 @@
+"""A job as Django's Tasks framework sees it."""
+
+import asyncio
+import re
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
+
+from asgiref.sync import sync_to_async
+from django.apps import apps
+from django.conf import settings
+from django.db.transaction import TransactionManagementError
+from django.utils import timezone
+from django.utils.crypto import constant_time_compare
+from django.utils.module_loading import import_string
+
+from django_pgjobs import options, payload, registry, signals
+from django_pgjobs.compat import (
+    TaskError,
+    TaskResultBase,
+    TaskResultDoesNotExist,
+    TaskResultStatus,
+    base,
+)
+from django_pgjobs.definitions import Task, variant
+from django_pgjobs.exceptions import UnknownTask
+from django_pgjobs.plans import Definition, Prepared
+from django_pgjobs.registry import AnyTask
+from django_pgjobs.states import EXCEPTIONS, Ending, Reason, Status, class_path
+from django_pgjobs.store.db import DjangoDatabase
+
+if TYPE_CHECKING:
+    from django_pgjobs.models import Attempt, Job, JobQuerySet
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Django has no cancelled status; a cancelled job has failed with JobCancelled.
+_STATUSES = {
+    Status.RUNNING: TaskResultStatus.RUNNING,
+    Status.SUCCEEDED: TaskResultStatus.SUCCESSFUL,
+    Status.FAILED: TaskResultStatus.FAILED,
+    Status.CANCELLED: TaskResultStatus.FAILED,
+}
+_READY = TaskResultStatus.READY
+_RESULT_ID = re.compile(r"([0-9]{1,18})-([0-9a-f]+)")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)  # type: ignore[misc]  # Unfrozen in the stubs.
+class Error(TaskError):
+    message: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)  # type: ignore[misc]  # Unfrozen in the stubs.
+class Result(TaskResultBase[P, R]):
+    errors: list[Error]  # type: ignore[assignment]
+    # The latest report, with the keys done, total and message.
+    progress: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        """Skip Django's normalization, which refuses UUIDs and dates."""
+
+    def refresh(self) -> None:
+        fresh = get(self.id)
+        update(
+            self, **{name: getattr(fresh, name) for name in (*base.TASK_REFRESH_ATTRS, "progress")}
+        )
+
+    async def arefresh(self) -> None:
+        await sync_to_async(self.refresh)()
+
+    def cancel(self) -> bool:
+        """Cancel the job, stopping it if it runs. Return False if there was nothing to do."""
+        changed = _jobs().filter(pk=int(self.id.partition("-")[0])).cancel()
+        self.refresh()
+        return bool(changed)
+
+    async def acancel(self) -> bool:
+        """See cancel()."""
+        return await sync_to_async(self.cancel)()
+
+    def wait(self, timeout: options.Duration | None = None) -> Self:
+        """Wait until the job has finished, and return this result, or raise TimeoutError."""
+        for pause in self._pauses(timeout):
+            time.sleep(pause)
+            self._poll()
+        return self
+
+    async def await_finished(self, timeout: options.Duration | None = None) -> Self:
+        """See wait()."""
+        for pause in self._pauses(timeout):
+            await asyncio.sleep(pause)
+            await sync_to_async(self._poll)()
+        return self
+
+    def _poll(self) -> None:
+        connection = DjangoDatabase().connection
+        if connection.in_atomic_block or not connection.get_autocommit():
+            raise TransactionManagementError(
+                "wait() cannot be used inside a transaction, as no worker can see a job that is "
+                "not committed. Call it after the atomic block."
+            )
+        self.refresh()
+
+    def _pauses(self, timeout: options.Duration | None) -> Iterator[float]:
+        try:
+            limit = float("inf") if timeout is None else options.delay(timeout)
+        except ValueError as error:
+            raise ValueError(f"The timeout {error}, or None.") from None
+        began = time.monotonic()
+        # Even a finished result looks once, as the job may have been requeued.
+        yield 0
+        while not self.is_finished:
+            if (waited := time.monotonic() - began) >= limit:
+                raise TimeoutError(f"Job {self.id} has not finished after {limit:g} s.")
+            yield min(0.005 + waited / 10, 0.5, limit - waited)
+
+
+def update(result: Result[..., Any], **values: Any) -> None:
+    for name, value in values.items():
+        object.__setattr__(result, name, value)
+
+
+def local_time(timestamp: float) -> datetime:
+    """Return a timestamp as the project's settings would have it."""
+    aware = datetime.fromtimestamp(timestamp, UTC)
+    return aware if settings.USE_TZ else timezone.make_naive(aware, timezone.get_default_timezone())
+
+
+def get(result_id: str) -> Result[..., Any]:
+    """Load a result. An id with a wrong secret is as unknown as any other."""
+    if match := _RESULT_ID.fullmatch(str(result_id)):
+        job = _jobs().filter(pk=int(match[1])).first()
+        if job is not None and constant_time_compare(job.secret, match[2]):
+            return from_job(job)
+    raise TaskResultDoesNotExist(result_id)
+
+
+def new(
+    job: Prepared, result_id: str, enqueued_at: datetime, cls: type[Result[..., Any]] = Result
+) -> Result[..., Any]:
+    """Return the result of a job that has just been enqueued."""
+    task, template, arguments_json, _ = job
+    if task.queue_name != template.queue_name or task.priority != template.priority:
+        task = variant(task, queue_name=template.queue_name, priority=template.priority)
+    if template.run_in is not None:
+        task = variant(task, run_after=enqueued_at + timedelta(seconds=template.run_in))
+    args, kwargs = payload.decode(arguments_json)
+    return cls(
+        task=task,
+        id=result_id,
+        status=_READY,
+        enqueued_at=enqueued_at,
+        started_at=None,
+        finished_at=None,
+        last_attempted_at=None,
+        args=args,
+        kwargs=kwargs,
+        backend=template.backend,
+        errors=[],
+        worker_ids=[],
+    )
+
+
+def from_job(job: "Job") -> Result[..., Any]:
+    has_current = job.status in (Status.RUNNING, Status.SUCCEEDED)
+    # Bounded by number, as another attempt may have ended since the job was read.
+    ended = job.attempts - has_current
+    history = list(job.history.filter(number__lte=ended)) if ended > 0 else []
+    errors = [error_of(attempt) for attempt in history]
+    if job.finished_at and job.reason and not (history and history[-1].reason == job.reason):
+        errors.append(error_of(Ending(reason=Reason(job.reason), message=job.message)))
+    last_attempted_at = job.locked_at or job.attempted_at
+    args, kwargs = payload.decode(job.arguments_json)
+    task = variant(
+        registry.find(job.task_name) or _missing_task(job.task_name),
+        priority=job.priority,
+        queue_name=job.queue_name,
+        run_after=job.run_after,
+        backend=job.backend,
+    )
+    result: Result[..., Any] = Result(
+        task=task,
+        id=job.result_id,
+        status=_STATUSES.get(Status(job.status), _READY),
+        enqueued_at=job.enqueued_at,
+        started_at=history[0].started_at if history else last_attempted_at,
+        finished_at=job.finished_at,
+        last_attempted_at=last_attempted_at,
+        args=args,
+        kwargs=kwargs,
+        backend=job.backend,
+        errors=errors,
+        worker_ids=[attempt.worker_id for attempt in history] + [str(job.worker_id)] * has_current,
+        progress=job.progress,
+    )
+    update(result, _return_value=job.return_value)
+    return result
+
+
+def send_finished(*, ids: Collection[int], **kwargs: Any) -> None:
+    """Send task_finished for jobs that ended where no executor saw it."""
+    if signals.has_receivers(signals.task_finished):
+        for job in _jobs().filter(pk__in=ids, finished_at__isnull=False).order_by("pk"):
+            result = from_job(job)
+            signals.task_finished.send_robust(sender_for(job.backend), task_result=result)
+
+
+def sender_for(alias: str) -> type:
+    """Return the class of a stored job's backend, whose alias may since have gone."""
+    default = {"BACKEND": "django_pgjobs.backend.PostgresBackend"}
+    backends = getattr(settings, "TASKS", {}) if settings.is_overridden("TASKS") else {}
+    sender: type = import_string(backends.get(alias, default)["BACKEND"])
+    return sender
+
+
+def error_of(ended: "Attempt | Ending") -> Error:
+    path = ended.exception or class_path(EXCEPTIONS[Reason(ended.reason)])
+    text = ended.traceback or f"{path}: {ended.message}\n"
+    return Error(exception_class_path=path, traceback=text, message=ended.message)
+
+
+def _jobs() -> "JobQuerySet":
+    # Django builds a backend when a task is defined, which can be before models load.
+    jobs: JobQuerySet = apps.get_model("django_pgjobs", "Job").objects.all()
+    return jobs
+
+
+def unknown_task(*args: Any, **kwargs: Any) -> None:
+    raise UnknownTask("This job's task is no longer declared.")
+
+
+def _missing_task(name: str) -> AnyTask:
+    """Return a stand-in, so that a result outlives its task's code."""
+    blank = object.__new__(Task)
+    values = {"func": unknown_task, "takes_context": False, "definition": Definition(name, {}, {})}
+    for key, value in (values | dict.fromkeys((*options.DJANGOS, "backend"))).items():
+        object.__setattr__(blank, key, value)
+    return blank

@@ -1,0 +1,30 @@
+"""Django's task signals, and whether they are worth building a result for."""
+
+import logging
+
+from django.dispatch import Signal
+
+from django_pgjobs.compat import signals
+
+task_enqueued: Signal = signals.task_enqueued
+task_started: Signal = signals.task_started
+task_finished: Signal = signals.task_finished
+
+# Internal. Sent with the `ids` of jobs that ended where no executor saw it.
+jobs_ended = Signal()
+
+# Django connects one receiver to each signal, which only logs.
+_logger: logging.Logger = vars(signals)["logger"]
+_LOGGING_RECEIVERS = frozenset(
+    id(vars(signals)[f"log_task_{event}"]) for event in ("enqueued", "started", "finished")
+)
+
+
+def has_receivers(signal: Signal) -> bool:
+    """Return whether anything is connected, other than Django's logging."""
+    receivers = signal.receivers
+    return len(receivers) > 1 or (bool(receivers) and receivers[0][0][0] not in _LOGGING_RECEIVERS)
+
+
+def enqueues_are_observed() -> bool:
+    return has_receivers(task_enqueued) or _logger.isEnabledFor(logging.DEBUG)

@@ -1,0 +1,32 @@
+"""What a running job reads and writes about itself, on its own connection."""
+
+from django_pgjobs.store.db import Database
+from django_pgjobs.store.fence import Key
+
+# KEY SHARE lasts until the job's transaction ends. It lets heartbeats through, but keeps
+# the job from being released, so a stale attempt's checkpoint can never commit.
+_SAVE = """
+INSERT INTO django_pgjobs_checkpoint (job_id, state_json)
+SELECT id, %(state)s::json FROM django_pgjobs_job
+WHERE id = %(id)s AND token = %(token)s AND status = 'running'
+FOR KEY SHARE
+ON CONFLICT (job_id) DO UPDATE SET state_json = excluded.state_json
+RETURNING job_id
+"""
+
+_LOAD = """
+SELECT arguments_json::text, meta_json::text, state_json::text
+FROM django_pgjobs_job LEFT JOIN django_pgjobs_checkpoint ON job_id = id
+WHERE id = %(id)s
+"""
+
+
+def save(db: Database, key: Key, state_json: str) -> bool:
+    """Save a checkpoint. Return False if the claim is no longer current."""
+    return bool(db.query(_SAVE, {"id": key[0], "token": key[1], "state": state_json}))
+
+
+def load(db: Database, job_id: int) -> tuple[str, str | None, str | None]:
+    """Return a job's arguments, meta and last checkpoint."""
+    arguments, meta, state = db.query(_LOAD, {"id": job_id})[0]
+    return arguments, meta, state

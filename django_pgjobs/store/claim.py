@@ -1,0 +1,194 @@
+"""Find ready jobs and make them running."""
+
+import secrets
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from django_pgjobs.states import SUSPECT_AFTER, Budget
+from django_pgjobs.store.db import Database, Row, integers
+
+
+class Owner(NamedTuple):
+    """The worker that claims, and the timing by which its claims are judged."""
+
+    worker_id: str
+    heartbeat_interval: float
+    lease: float
+
+
+class Lane(NamedTuple):
+    """The ready jobs of one queue and priority, from one id onward."""
+
+    queue_name: str
+    priority: int
+    first_id: int
+
+
+class Claim(NamedTuple):
+    """A claimed job. Times are seconds since the epoch."""
+
+    position: int
+    id: int
+    token: int
+    secret: str
+    task_name: str
+    queue_name: str
+    priority: int
+    backend: str
+    # None when too large to travel with a claim; the executor then reads it and the meta.
+    arguments_json: str | None
+    meta_json: str | None
+    attempt: int
+    ran_before: bool
+    enqueued_at: float
+    run_after: float | None
+    locked_at: float
+    timeout: float | None
+    stall_timeout: float | None
+    stop_grace: float
+    max_attempts: int
+    max_crashes: int
+    backoff: float | None
+    failures: int
+    crashes: int
+    losses: int
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(*self[-len(Budget._fields) :])  # type: ignore[arg-type]
+
+
+_READY = f"status = 'ready' AND losses < {SUSPECT_AFTER}"
+_SUSPECT = f"""
+    status = 'ready' AND losses >= {SUSPECT_AFTER}
+    AND (%(queues)s::text[] = '{{}}' OR queue_name = ANY(%(queues)s::text[]))
+"""
+_UNEXPIRED = "(expires_at IS NULL OR expires_at > now())"
+_SMALL = "pg_column_size(arguments_json) + coalesce(pg_column_size(meta_json), 0) < 4096"
+
+
+def _head(condition: str) -> str:
+    return f"""(
+        SELECT queue_name, priority, id FROM django_pgjobs_job WHERE {_READY} AND {condition}
+        ORDER BY queue_name, priority, id LIMIT 1
+    )"""
+
+
+def _survey(first: str, following: str) -> str:
+    # DISTINCT would read every ready job; this hops from each lane's head to the next.
+    return f"""
+    WITH RECURSIVE lane AS (
+        {first} UNION ALL SELECT head.* FROM lane, LATERAL {_head(following)} head
+    )
+    SELECT * FROM lane
+    UNION ALL (
+        SELECT NULL, priority, id FROM django_pgjobs_job WHERE {_SUSPECT}
+        ORDER BY priority DESC, id LIMIT 1
+    )
+    """
+
+
+_SURVEY_ALL = _survey(_head("true"), "(queue_name, priority) > (lane.queue_name, lane.priority)")
+_SURVEY_NAMED = _survey(
+    f"SELECT head.* FROM unnest(%(queues)s::text[]) q, LATERAL {_head('queue_name = q')} head",
+    "queue_name = lane.queue_name AND priority > lane.priority",
+)
+
+_TAKE = f"""
+UPDATE django_pgjobs_job job SET
+    status = 'running', token = %(token)s, worker_id = %(worker_id)s, attempts = attempts + 1,
+    locked_at = now(), heartbeat = now(),
+    heartbeat_interval = %(heartbeat_interval)s, lease = %(lease)s
+FROM chosen WHERE job.ctid = chosen.location
+RETURNING
+    chosen.position, id, token, secret, task_name, queue_name, priority, backend,
+    CASE WHEN {_SMALL} THEN arguments_json::text END, CASE WHEN {_SMALL} THEN meta_json::text END,
+    attempts, attempted_at IS NOT NULL,
+    date_part('epoch', enqueued_at), date_part('epoch', run_after), date_part('epoch', locked_at),
+    timeout, stall_timeout, stop_grace,
+    max_attempts, max_crashes, backoff, failures, crashes, losses
+"""
+
+# One ORDER BY over all queues would start at the head of the index, where an open snapshot
+# keeps every dead entry, and would lock rows in each queue only to drop most of them. This
+# walks the lanes in the order given, each from its cursor, and stops locking at the limit.
+# The row comparison keeps the planner off the primary key, which could also order by id.
+# MATERIALIZED keeps it from running the scan twice and taking more than the limit.
+_CLAIM = f"""
+WITH seen AS MATERIALIZED (
+    SELECT *, row_number() OVER () AS position FROM (
+        SELECT job.*
+        FROM unnest(%(queues)s::text[], %(priorities)s::int2[], %(first_ids)s::int8[])
+            lane (queue_name, priority, first_id),
+        LATERAL (
+            SELECT
+                ctid AS location,
+                attempts = 0 AND max_attempts > 1 AND expires_at IS NULL AND {_SMALL}
+                    AND task_name = ANY(%(short_tasks)s::text[]) AS reservable
+            FROM django_pgjobs_job
+            WHERE {_READY} AND {_UNEXPIRED} AND queue_name = lane.queue_name
+                AND (priority, id) >= (lane.priority, lane.first_id) AND priority <= lane.priority
+            ORDER BY priority, id
+            FOR UPDATE SKIP LOCKED
+        ) job
+        LIMIT %(limit)s
+    ) candidate
+), chosen AS (
+    SELECT * FROM seen
+    WHERE position <= %(slots)s OR position < (
+        SELECT coalesce(min(position), %(limit)s + 1) FROM seen WHERE NOT reservable
+    )
+)
+{_TAKE}
+"""
+
+_CLAIM_SUSPECT = f"""
+WITH chosen AS MATERIALIZED (
+    SELECT ctid AS location, 1 AS position FROM django_pgjobs_job WHERE {_SUSPECT} AND {_UNEXPIRED}
+    ORDER BY priority DESC, id LIMIT 1
+    FOR UPDATE SKIP LOCKED
+)
+{_TAKE}
+"""
+
+
+def new_token() -> int:
+    return secrets.randbits(63)
+
+
+def survey(db: Database, queues: Sequence[str]) -> tuple[list[Lane], bool]:
+    """Return the lanes that hold jobs, and whether a suspect waits. No queues means all."""
+    rows = db.query(_SURVEY_NAMED if queues else _SURVEY_ALL, {"queues": list(queues)})
+    lanes = [Lane(*row) for row in rows if row[0] is not None]
+    return lanes, len(lanes) < len(rows)
+
+
+def claim(
+    db: Database,
+    owner: Owner,
+    token: int,
+    lanes: Sequence[Lane],
+    *,
+    slots: int,
+    reserve: int = 0,
+    short_tasks: Collection[str] = (),
+) -> list[Row]:
+    """
+    Claim any jobs for the free slots, and up to `reserve` more for as long as every job
+    so far is a plain first attempt of a short task. Return the fields of a Claim, in order.
+    """
+    params = {
+        "token": token,
+        "queues": [lane.queue_name for lane in lanes],
+        "priorities": integers(lane.priority for lane in lanes),
+        "first_ids": integers(lane.first_id for lane in lanes),
+        "slots": slots,
+        "limit": slots + reserve,
+        "short_tasks": list(short_tasks),
+    }
+    return sorted(db.query(_CLAIM, owner._asdict() | params))
+
+
+def claim_suspect(db: Database, owner: Owner, token: int, queues: Sequence[str]) -> list[Row]:
+    """Claim one job that has been lost too often to run in company."""
+    return db.query(_CLAIM_SUSPECT, owner._asdict() | {"token": token, "queues": list(queues)})

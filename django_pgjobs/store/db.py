@@ -1,0 +1,57 @@
+"""What the store needs of a connection, and Django's connections in that shape."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol
+
+from django.apps import apps
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections, router
+
+Row = tuple[Any, ...]
+
+
+class Database(Protocol):
+    def query(self, sql: str, params: Mapping[str, Any] | None = None) -> list[Row]: ...
+
+
+def queue_alias() -> str:
+    """Return the alias of the database that holds the jobs."""
+    return router.db_for_write(apps.get_model("django_pgjobs", "Job"))
+
+
+class DjangoDatabase:
+    """This thread's Django connection, inside whatever transaction it has open."""
+
+    def __init__(self, alias: str | None = None) -> None:
+        self.connection = connections[alias or queue_alias()]
+        if self.connection.vendor != "postgresql":
+            raise ImproperlyConfigured(
+                f"Jobs go to the database {self.connection.alias!r}, which is "
+                f"{self.connection.display_name}. Make it PostgreSQL, or add a router that "
+                "sends the django_pgjobs app to a PostgreSQL alias."
+            )
+
+    def query(self, sql: str, params: Mapping[str, Any] | None = None) -> list[Row]:
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return list(cursor.fetchall())
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        # Under manual transaction management, Django cannot tell when the commit comes.
+        if self.connection.in_atomic_block or self.connection.get_autocommit():
+            self.connection.on_commit(callback)
+
+
+def integers(values: Iterable[int]) -> str:
+    """Write an array literal, several times faster than psycopg adapts a list."""
+    return f"{{{','.join(map(str, values))}}}"
+
+
+def lines(documents: Iterable[str | None]) -> str:
+    """Join JSON documents for unlines(). Compact JSON has no line breaks."""
+    return "\n".join([document or "-" for document in documents])
+
+
+def unlines(parameter: str) -> str:
+    """Return SQL that turns a lines() parameter into a text array."""
+    return f"string_to_array(%({parameter})s, chr(10), '-')"

@@ -1,0 +1,215 @@
+"""Take running jobs out of that status. Each function returns only the jobs that it changed."""
+
+import json
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from django_pgjobs.states import EXCEPTIONS, Ending, Status, Verdict, class_path
+from django_pgjobs.store.db import Database, integers, lines, unlines
+from django_pgjobs.store.enqueue import INSERT_HANDLERS
+from django_pgjobs.store.fence import KEYS, UNCLAIM, Key, key_params, locked
+from django_pgjobs.text import storable
+
+MAX_MESSAGE = 2_000
+MAX_TRACEBACK = 50_000
+
+
+class Ended(NamedTuple):
+    key: Key
+    ending: Ending
+    verdict: Verdict
+    progress_json: str | None = None
+    # A reaper's first look, which must still stand.
+    suspected_at: str | None = None
+
+
+class Returned(NamedTuple):
+    """A claim that counts as no attempt: the job never started, or it snoozed."""
+
+    key: Key
+    snooze: float | None = None
+
+
+_SUCCEEDED = f"""
+    status = 'succeeded', finished_at = statement_timestamp(), attempted_at = locked_at,
+    reason = '', message = '', {UNCLAIM}
+"""
+_RESULTS = f"""
+unnest({KEYS}, {unlines("results")}, {unlines("progress")}) given (id, token, result, progress)
+"""
+_SUCCEED = f"""
+WITH {locked(_RESULTS, "NO KEY UPDATE")}
+UPDATE django_pgjobs_job job SET
+    {_SUCCEEDED}, result_json = locked.result::json,
+    progress_json = coalesce(locked.progress::json, progress_json)
+FROM locked WHERE job.ctid = locked.location
+RETURNING job.id, job.token
+"""
+_SUCCEED_IN_TRANSACTION = f"""
+UPDATE django_pgjobs_job SET
+    {_SUCCEEDED}, result_json = %(result)s::json,
+    progress_json = coalesce(%(progress)s::json, progress_json)
+WHERE id = %(id)s AND token = %(token)s AND status = 'running'
+RETURNING id
+"""
+
+
+def _leave(
+    columns: str, *, status: str, delay: str, changes: str, guard: str = "true", also: str = ""
+) -> str:
+    """
+    Return a statement that moves the claims in a JSON parameter to `status`, or to cancelled
+    if that was asked for meanwhile. FOR UPDATE conflicts with a checkpoint's lock, so that
+    no job is released while a transaction that saved one could still commit.
+    """
+    given = f"json_to_recordset(%(given)s) given (id int8, token int8, {columns})"
+    found = f"""
+        worker_id AS owner, locked_at AS began, {delay} AS wait,
+        CASE WHEN cancel_requested AND {status} <> 'failed' THEN 'cancelled' ELSE {status} END
+            AS outcome
+    """
+    return f"""
+    WITH {locked(given, "UPDATE", found, guard)}, changed AS (
+        UPDATE django_pgjobs_job job SET
+            status = outcome, token = NULL, worker_id = NULL, {UNCLAIM}, {changes},
+            finished_at = CASE WHEN outcome IN ('failed', 'cancelled') THEN now() END,
+            run_after = CASE WHEN outcome = 'scheduled' THEN now() + wait * interval '1s'
+                ELSE run_after END
+        FROM locked WHERE job.ctid = locked.location
+        RETURNING job.*, locked.token AS claim
+    ), {also} {INSERT_HANDLERS}
+    SELECT id, claim, status FROM changed
+    """
+
+
+def _unless_cancelled(reason: str, message: str) -> str:
+    return f"""
+        reason = CASE WHEN outcome = 'cancelled' THEN 'cancelled' ELSE {reason} END,
+        message = CASE WHEN outcome = 'cancelled' THEN 'The job was cancelled.' ELSE {message} END
+    """
+
+
+_END = _leave(
+    """
+    status text, delay float8, failures int, crashes int, losses int, charged bool, reason text,
+    exception text, message text, traceback text, signal int2, peak_memory int8, progress text,
+    mark timestamptz
+    """,
+    status="given.status",
+    delay="given.delay",
+    guard="(given.mark IS NULL OR suspected_at = given.mark)",
+    changes=f"""
+        failures = locked.failures, crashes = locked.crashes, losses = locked.losses,
+        attempted_at = locked_at, expires_at = NULL, unknown_since = NULL,
+        progress_json = coalesce(locked.progress::json, progress_json),
+        {_unless_cancelled("locked.reason", "locked.message")}
+    """,
+    also="""
+    recorded AS (
+        INSERT INTO django_pgjobs_attempt (
+            job_id, number, worker_id, started_at, ended_at, reason, charged, exception, message,
+            traceback, signal, peak_memory
+        )
+        SELECT
+            id, changed.attempts, owner, began, now(), locked.reason, charged, exception,
+            locked.message, traceback, signal, peak_memory
+        FROM locked JOIN changed USING (id)
+        ON CONFLICT DO NOTHING
+    ),
+    """,
+)
+
+_PUT_BACK = _leave(
+    "snooze float8",
+    status="(CASE WHEN given.snooze > 0 THEN 'scheduled' ELSE 'ready' END)",
+    delay="given.snooze",
+    changes=f"""
+        attempts = attempts - 1,
+        attempted_at = CASE WHEN snooze IS NULL THEN attempted_at ELSE locked_at END,
+        expires_at = CASE WHEN snooze IS NULL THEN expires_at END,
+        unknown_since = CASE WHEN snooze IS NULL THEN unknown_since END,
+        {_unless_cancelled("reason", "message")}
+    """,
+)
+
+# During a deploy a newer worker will know the task, so look again soon, then ever less often.
+_DEFER_UNKNOWN = _leave(
+    "note text",
+    status="(CASE WHEN unknown_since < now() - interval '1 day' THEN 'failed' ELSE 'scheduled' END)",
+    delay="least(greatest(date_part('epoch', now() - unknown_since) / 10, 2), 300)",
+    changes=f"""
+        attempts = attempts - 1, unknown_since = coalesce(unknown_since, now()),
+        {_unless_cancelled("'unknown_task'", "note")}
+    """,
+)
+UNKNOWN_TASK = (
+    "The worker has no task of this name. Deploy the code that declares it, list the name in a "
+    'task\'s aliases, or add its module to PGJOBS["IMPORTS"].'
+)
+
+_CLAIMED_WITH = """
+SELECT id, token FROM django_pgjobs_job WHERE status = 'running' AND token = ANY(%(tokens)s::int8[])
+"""
+
+
+def succeed(
+    db: Database, keys: Sequence[Key], results: Sequence[str | None], progress: Sequence[str | None]
+) -> set[Key]:
+    params = key_params(keys) | {"results": lines(results), "progress": lines(progress)}
+    return set(db.query(_SUCCEED, params))
+
+
+def succeed_in_transaction(
+    db: Database, key: Key, result: str | None, progress: str | None
+) -> bool:
+    """Complete an atomic job on its own connection, which unlike a worker's may wait."""
+    params = {"id": key[0], "token": key[1], "result": result, "progress": progress}
+    return bool(db.query(_SUCCEED_IN_TRANSACTION, params))
+
+
+def end(db: Database, endings: Sequence[Ended]) -> dict[Key, Status]:
+    """Record attempts that did not succeed, and apply their verdicts."""
+    given = [
+        {
+            "id": key[0],
+            "token": key[1],
+            "status": verdict.status,
+            "delay": verdict.delay,
+            "failures": verdict.budget.failures,
+            "crashes": verdict.budget.crashes,
+            "losses": verdict.budget.losses,
+            "charged": verdict.charged,
+            "reason": ending.reason,
+            "exception": storable(ending.exception or class_path(EXCEPTIONS[ending.reason]), 500),
+            "message": storable(ending.message, MAX_MESSAGE),
+            "traceback": storable(ending.traceback, MAX_TRACEBACK),
+            "signal": ending.signal,
+            "peak_memory": ending.peak_memory,
+            "progress": progress,
+            "mark": suspected_at,
+        }
+        for key, ending, verdict, progress, suspected_at in endings
+    ]
+    return _run(db, _END, given)
+
+
+def put_back(db: Database, claims: Sequence[Returned]) -> dict[Key, Status]:
+    given = [{"id": key[0], "token": key[1], "snooze": snooze} for key, snooze in claims]
+    return _run(db, _PUT_BACK, given)
+
+
+def defer_unknown(db: Database, keys: Sequence[Key]) -> dict[Key, Status]:
+    """Set aside jobs whose task this worker lacks, at no attempt; fail them after a day."""
+    given = [{"id": job_id, "token": token, "note": UNKNOWN_TASK} for job_id, token in keys]
+    return _run(db, _DEFER_UNKNOWN, given)
+
+
+def put_back_unseen(db: Database, tokens: Collection[int]) -> dict[Key, Status]:
+    """Return whatever was claimed by statements whose replies never came."""
+    rows = db.query(_CLAIMED_WITH, {"tokens": integers(tokens)})
+    return put_back(db, [Returned((job_id, token)) for job_id, token in rows])
+
+
+def _run(db: Database, sql: str, given: list[dict[str, Any]]) -> dict[Key, Status]:
+    rows = db.query(sql, {"given": json.dumps(given)}) if given else []
+    return {(job_id, token): Status(status) for job_id, token, status in rows}

@@ -1,0 +1,89 @@
+"""A worker's signs of life: its row, its advisory lock and its jobs' heartbeats."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from django_pgjobs.store.db import Database, lines, unlines
+from django_pgjobs.store.fence import KEYS, Key, Standing, key_params, locked
+
+
+class WorkerRow(NamedTuple):
+    id: str
+    hostname: str
+    pid: int
+    queues: str
+    processes: int
+    threads: int
+    heartbeat_interval: float
+    lease: float
+    lock_key: int
+
+
+class Beat(NamedTuple):
+    key: Key
+    paused: float = 0
+    progress_json: str | None = None
+
+
+def overdue(paused: str = "paused") -> str:
+    """Return SQL for a job that its owner should have killed by now, with an interval to spare."""
+    return f"""
+    now() > locked_at + interval '1s'
+        * (timeout + stop_grace + coalesce({paused}, 0) + heartbeat_interval)
+    """
+
+
+_HELD = f"""
+unnest({KEYS}, %(paused)s::float8[], {unlines("progress")}) given (id, token, paused, progress)
+"""
+_LOCK_SERVER = "CASE WHEN %(has_lock)s THEN pg_postmaster_start_time() END"
+
+# A heartbeat clears a reaper's suspicion, except of being overdue. The worker's row is
+# inserted whenever it is missing: a reaper may have removed it during a partition.
+_RENEW = f"""
+WITH {locked(_HELD, "NO KEY UPDATE")}, touched AS (
+    UPDATE django_pgjobs_worker
+    SET heartbeat = now(), stopping = %(stopping)s, lock_server = {_LOCK_SERVER}
+    WHERE id = (SELECT id FROM django_pgjobs_worker WHERE id = %(id)s FOR UPDATE SKIP LOCKED)
+), registered AS (
+    INSERT INTO django_pgjobs_worker ({", ".join(WorkerRow._fields)}, stopping, lock_server)
+    SELECT {", ".join(f"%({name})s" for name in WorkerRow._fields)}, %(stopping)s, {_LOCK_SERVER}
+    WHERE NOT EXISTS (SELECT FROM django_pgjobs_worker WHERE id = %(id)s)
+    ON CONFLICT DO NOTHING
+)
+UPDATE django_pgjobs_job job SET
+    heartbeat = now(), paused = locked.paused,
+    progress_json = coalesce(locked.progress::json, progress_json),
+    suspected_at = CASE WHEN {overdue("locked.paused")} THEN suspected_at END
+FROM locked WHERE job.ctid = locked.location
+RETURNING job.id, job.token, cancel_requested, suspected_at::text
+"""
+
+_RETIRE = """
+DELETE FROM django_pgjobs_worker
+WHERE id = (SELECT id FROM django_pgjobs_worker WHERE id = %(id)s FOR UPDATE SKIP LOCKED)
+"""
+
+
+def take_lock(db: Database, worker: WorkerRow) -> bool:
+    """Take the lock whose absence shows death. Shared, as a lost session may still hold it."""
+    sql = "SELECT pg_try_advisory_lock_shared(%(key)s::int8)"
+    return bool(db.query(sql, {"key": worker.lock_key})[0][0])
+
+
+def renew(
+    db: Database, worker: WorkerRow, beats: Sequence[Beat], *, has_lock: bool, stopping: bool
+) -> dict[Key, Standing]:
+    """Renew the worker and exactly these claims. Return those that were renewed."""
+    params = {
+        "paused": f"{{{','.join([str(beat.paused) for beat in beats])}}}",
+        "progress": lines([beat.progress_json for beat in beats]),
+        "has_lock": has_lock,
+        "stopping": stopping,
+    }
+    rows = db.query(_RENEW, worker._asdict() | key_params([beat.key for beat in beats]) | params)
+    return {(job_id, token): Standing(True, *rest) for job_id, token, *rest in rows}
+
+
+def retire(db: Database, worker_id: str) -> None:
+    db.query(_RETIRE, {"id": worker_id})

@@ -1,0 +1,74 @@
+"""Wake workers. Polling would find the jobs anyway, so a lost notification only costs time."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from django.db import Error
+
+from django_pgjobs.conf import get_config
+from django_pgjobs.store.connection import ControlError
+from django_pgjobs.store.db import Database, DjangoDatabase
+
+CHANNEL = "pgjobs"
+# A payload is one of these words, then a space and a queue's name, or nothing for all queues.
+READY = "ready"
+BUSY = "busy"
+CANCEL = "cancel"
+
+# A process that enqueues BURST times in a WINDOW sends one BUSY for the rest of it, and
+# workers poll quickly for that long. That coalesces without a timer thread in the sender.
+WINDOW = 0.25
+BURST = 8
+
+
+@dataclass(slots=True)
+class _Window:
+    ends: float = 0
+    count: int = 0
+    busy: bool = False
+
+
+_windows: dict[str, _Window] = {}
+
+
+def listen(db: Database) -> None:
+    db.query(f"LISTEN {CHANNEL}")
+
+
+def send(db: Database, word: str = READY, queue: str = "") -> None:
+    if get_config().notify:
+        # The change is committed: an error now would tell the caller that it was not.
+        with suppress(Error, ControlError):
+            db.query(f"SELECT pg_notify('{CHANNEL}', %(text)s)", {"text": f"{word} {queue}"})
+
+
+def send_on_commit(db: DjangoDatabase, word: str = READY, queue: str = "") -> None:
+    """
+    Notify once the caller has committed. Inside the transaction, NOTIFY would hold a
+    cluster-wide lock through the commit.
+    """
+    if get_config().notify:
+        db.after_commit(partial(_send_coalesced, db, word, queue))
+
+
+def _send_coalesced(db: DjangoDatabase, word: str, queue: str) -> None:
+    if due := (_coalesce(queue, time.monotonic()) if word == READY else word):
+        send(db, due, queue)
+
+
+def _coalesce(queue: str, now: float) -> str | None:
+    """Count an enqueue, and return the word to send for it, if any."""
+    if len(_windows) > 1000:
+        _windows.clear()
+    window = _windows.get(queue) or _windows.setdefault(queue, _Window())
+    if now >= window.ends:
+        still_busy = window.count >= BURST and now < window.ends + WINDOW
+        _windows[queue] = _Window(ends=now + WINDOW, count=1, busy=still_busy)
+        return BUSY if still_busy else READY
+    window.count += 1
+    if window.busy:
+        return None
+    window.busy = window.count >= BURST
+    return BUSY if window.busy else READY

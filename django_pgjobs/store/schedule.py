@@ -1,0 +1,52 @@
+"""The changes that time brings to waiting jobs."""
+
+from typing import NamedTuple
+
+from django_pgjobs.store.db import Database
+from django_pgjobs.store.enqueue import INSERT_HANDLERS
+
+
+class Promotion(NamedTuple):
+    promoted: int
+    expired: list[int]
+    # Seconds until the next scheduled job is due.
+    next_due: float | None
+
+
+_PROMOTE = f"""
+WITH changed AS (
+    UPDATE django_pgjobs_job SET
+        status = 'cancelled', finished_at = now(), reason = 'expired',
+        message = 'The job had not started when it expired.'
+    WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM django_pgjobs_job
+        WHERE expires_at <= now() AND token IS NULL AND finished_at IS NULL
+        ORDER BY expires_at LIMIT %(limit)s
+        FOR NO KEY UPDATE SKIP LOCKED
+    ))
+    RETURNING *
+), {INSERT_HANDLERS}, promoted AS (
+    UPDATE django_pgjobs_job SET status = 'ready'
+    WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM django_pgjobs_job
+        WHERE status = 'scheduled' AND run_after <= now()
+            AND (expires_at IS NULL OR expires_at > now())
+        ORDER BY run_after LIMIT %(limit)s
+        FOR NO KEY UPDATE SKIP LOCKED
+    ))
+    RETURNING id
+)
+SELECT
+    (SELECT count(*) FROM promoted),
+    ARRAY(SELECT id FROM changed),
+    (
+        SELECT date_part('epoch', run_after) - date_part('epoch', clock_timestamp())
+        FROM django_pgjobs_job WHERE status = 'scheduled' AND run_after > now()
+        ORDER BY run_after LIMIT 1
+    )
+"""
+
+
+def promote(db: Database, limit: int) -> Promotion:
+    """Make due jobs ready, and cancel expired ones: up to `limit` of each."""
+    return Promotion(*db.query(_PROMOTE, {"limit": limit})[0])

@@ -1,0 +1,34 @@
+"""Make other people's text safe to store and to log."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def storable(text: str, limit: int) -> str:
+    """Escape what PostgreSQL refuses, and cut the middle out of a long text."""
+    if len(text) > limit:
+        half = limit // 2
+        text = f"{text[:half]} [... {len(text) - 2 * half} characters cut ...] {text[-half:]}"
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def one_line(text: str, limit: int = 300) -> str:
+    """Escape line breaks and terminal controls, so that a text cannot forge a log line."""
+    if len(text) > limit:
+        text = text[:limit] + "..."
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def describe(error: BaseException) -> str:
+    """Return the first line of an error's message."""
+    return one_line(str(error).strip().partition("\n")[0] or type(error).__name__)
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """Return a sentence that offers the closest known name, or all of them."""
+    by_lowercase = {candidate.lower(): candidate for candidate in known}
+    if close := get_close_matches(str(name).lower(), by_lowercase, n=1):
+        return f"Did you mean {by_lowercase[close[0]]!r}?"
+    return f"Choose from: {', '.join(sorted(by_lowercase.values()))}."

@@ -1,0 +1,1 @@
+"""The processes behind runworkers: a supervisor, its watchdog and its executors."""

@@ -1,0 +1,94 @@
+"""What a supervisor and an executor say to each other, over one pipe each way."""
+
+import marshal
+import os
+import signal
+import struct
+import threading
+from typing import Any, NamedTuple
+
+# Real-time signals leave SIGUSR1 and SIGUSR2 to the jobs, on systems that have them.
+STOP_SIGNAL = getattr(signal, "SIGRTMIN", 0) + 4 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR1
+DUMP_SIGNAL = STOP_SIGNAL + 1 if hasattr(signal, "SIGRTMIN") else signal.SIGUSR2
+
+# A job reports progress at most this often.
+PROGRESS_GAP = 0.05
+
+# Commands. Each is a tuple that starts with one of these.
+BOOT = 0  # the fields of Boot
+RUN = 1  # first ticket, expiry, quiet, claim rows
+STOP = 2  # ticket, reason, message
+WIND_DOWN = 3
+ANNOUNCE = 4  # ids of jobs to send task_finished for
+EXIT = 5
+
+# Reports. Each is a HEADER and a body. A ticket names one job handed over once.
+STARTING = 0
+SUCCEEDED = 1  # the result
+COMMITTED = 2
+ENDED = 3  # the fields of an Ending
+SNOOZED = 4  # seconds
+DECLINED = 5
+UNKNOWN = 6
+PROGRESS = 7  # the progress
+THREAD_DIED = 8  # the stack
+READY = 9  # each slot's thread id
+BOOT_FAILED = 10  # the traceback
+RETIRE = 11  # the reason
+
+# Kind, slot, size of the body, ticket, and how long the job ran.
+HEADER = struct.Struct("<BHIQd")
+_LENGTH = struct.Struct("<I")
+
+
+class Boot(NamedTuple):
+    worker_id: str
+    application_name: str
+    threads: int
+    max_memory: int | None
+    reload: bool
+    argv: list[str]
+    # By alias. Under a test runner, these are not what the settings module says.
+    database_names: dict[str, str]
+
+
+def command(*fields: Any) -> bytes:
+    body = marshal.dumps(fields)
+    return _LENGTH.pack(len(body)) + body
+
+
+def read_command(fd: int) -> tuple[Any, ...]:
+    """Wait for the next command. The pipe's end reads as EXIT."""
+    try:
+        (length,) = _LENGTH.unpack(_read_exactly(fd, _LENGTH.size))
+        return tuple(marshal.loads(_read_exactly(fd, length)))
+    except EOFError:
+        return (EXIT,)
+
+
+def _read_exactly(fd: int, size: int) -> bytearray:
+    data = bytearray()
+    while len(data) < size:
+        if not (chunk := os.read(fd, size - len(data))):
+            raise EOFError
+        data += chunk
+    return data
+
+
+def report(kind: int, ticket: int = 0, body: str = "", duration: float = 0, slot: int = 0) -> bytes:
+    data = body.encode(errors="backslashreplace")
+    return HEADER.pack(kind, slot, len(data), ticket, duration) + data
+
+
+class Reporter:
+    """The executor's end of the pipe. Nothing is buffered, so a crash loses no report."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        # Reentrant, as a job's signal handler may report progress.
+        self._lock = threading.RLock()
+
+    def send(self, data: bytes) -> None:
+        with self._lock:
+            while (written := os.write(self._fd, data)) < len(data):
+                data = data[written:]

@@ -1,0 +1,98 @@
+"""Enforce the time limits on jobs and executors, whatever they are doing."""
+
+import math
+import time
+
+from django_pgjobs.conf import Config
+from django_pgjobs.states import Ending, Reason
+from django_pgjobs.worker import channel
+from django_pgjobs.worker.held import Held
+from django_pgjobs.worker.pool import STOPPED_NEIGHBOUR, Pool
+from django_pgjobs.worker.process import ExecutorProcess
+
+CHECK_INTERVAL = 0.1
+# Time for faulthandler to write the stacks before the kill.
+DUMP_TIME = 0.1
+
+
+class Deadlines:
+    def __init__(self, config: Config, pool: Pool) -> None:
+        self.config = config
+        self.pool = pool
+        self.pauser = pool.pauser
+        self._checked_at = 0.0
+
+    @property
+    def due(self) -> float:
+        due = math.inf
+        for executor in self.pool.executors:
+            if executor.load or executor.deadline is not None:
+                due = min(due, self._checked_at + CHECK_INTERVAL)
+            if executor.waiting:
+                due = min(due, next(iter(executor.waiting.values())).expiry)
+        return due
+
+    def enforce(self) -> None:
+        self._checked_at = time.monotonic()
+        now = self.pauser.job_time()
+        too_long = self.pauser.current_pause() > self.config.max_pause
+        for executor in self.pool.executors:
+            # Reading after the clock means that a job which starts later finds itself expired.
+            self.pool.collect(executor)
+            self._take_back(executor, self._checked_at)
+            if executor.kill_at is not None and (now >= executor.kill_at or too_long):
+                executor.kill(STOPPED_NEIGHBOUR)
+            elif executor.doom:
+                continue
+            elif too_long and executor.running:
+                executor.kill("the worker could not heartbeat for longer than MAX_PAUSE")
+            elif executor.deadline is not None and now >= executor.deadline:
+                self._expire(executor)
+            else:
+                for ticket, job in executor.running.items():
+                    self._check(executor, ticket, job, now)
+
+    def stop(self, executor: ExecutorProcess, ticket: int, reason: Reason, message: str) -> None:
+        """Raise inside a job, and kill its executor if it has not ended after its grace."""
+        job = executor.running[ticket]
+        if job.stop is None:
+            job.stop = Ending(reason=reason, message=message)
+            job.kill_at = self.pauser.job_time() + job.claim.stop_grace
+            executor.send(channel.STOP, ticket, reason.value, message)
+
+    def _take_back(self, executor: ExecutorProcess, now: float) -> None:
+        if expired := [ticket for ticket, job in executor.waiting.items() if job.expiry < now]:
+            for ticket in expired:
+                self.pool.recorder.returned(executor.waiting.pop(ticket))
+            for job in executor.running.values():
+                self.pool.pace.forget(job.claim.task_name)
+            executor.silent = True
+            if not executor.running:
+                executor.deadline = self.pauser.job_time() + max(self.config.lease, 5)
+
+    def _check(self, executor: ExecutorProcess, ticket: int, job: Held, now: float) -> None:
+        timeout, stall_timeout = job.claim.timeout, job.claim.stall_timeout
+        if job.stop is not None:
+            if now >= job.kill_at:
+                self._doom(executor, STOPPED_NEIGHBOUR)
+        elif timeout is not None and now >= job.started_at + timeout:
+            message = f"The job ran past its timeout of {timeout:g} s."
+            self.stop(executor, ticket, Reason.TIMEOUT, message)
+        elif stall_timeout is not None:
+            # A report within the gap after the last one may not have been sent.
+            last = max(job.started_at, job.progressed_at) + channel.PROGRESS_GAP
+            if now >= last + stall_timeout:
+                message = f"The job reported no progress for {stall_timeout:g} s."
+                self.stop(executor, ticket, Reason.STALL, message)
+
+    def _expire(self, executor: ExecutorProcess) -> None:
+        if executor.thread_ids:
+            executor.kill("it did not answer")
+        else:
+            self._doom(executor, f"it took over {self.config.boot_timeout:g} s (BOOT_TIMEOUT)")
+
+    def _doom(self, executor: ExecutorProcess, why: str) -> None:
+        if executor.doom is None:
+            executor.doom = why
+            executor.kill_at = self.pauser.job_time() + DUMP_TIME
+            executor.request_stacks()

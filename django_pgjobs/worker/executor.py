@@ -1,0 +1,202 @@
+"""The process that runs jobs. A supervisor starts it in a fresh interpreter."""
+
+import faulthandler
+import io
+import json
+import os
+import select
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import django
+from django.db import connections
+from django.utils import autoreload
+
+from django_pgjobs import registry, results
+from django_pgjobs.states import Reason
+from django_pgjobs.worker import channel
+from django_pgjobs.worker.run import Shared
+from django_pgjobs.worker.slot import Slot, Work
+
+# While jobs run, how often to pass on their last progress and to look for dead threads.
+CHECK_INTERVAL = 0.25
+_LEFT_TO_THE_SUPERVISOR = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def main(commands: int, reports: int, dumps: int, lifeline: int) -> None:
+    _set_up_process(commands, reports, dumps, lifeline)
+    reporter = channel.Reporter(reports)
+    kind, *fields = channel.read_command(commands)
+    if kind != channel.BOOT:
+        return
+    boot = channel.Boot(*fields)
+    try:
+        _set_up_django(boot)
+    except BaseException:
+        reporter.send(channel.report(channel.BOOT_FAILED, body=traceback.format_exc()))
+        sys.exit(1)
+    # Last, in case the project has pointed it elsewhere.
+    faulthandler.enable(dumps)
+    Executor(boot, commands, reporter).serve()
+
+
+def _set_up_process(commands: int, reports: int, dumps: int, lifeline: int) -> None:
+    # A handler, since subprocesses would inherit SIG_IGN.
+    for number in _LEFT_TO_THE_SUPERVISOR:
+        signal.signal(number, lambda *_: None)
+    for fd in (commands, reports, dumps, lifeline):
+        os.set_inheritable(fd, False)
+    faulthandler.enable(dumps)
+    faulthandler.register(channel.DUMP_SIGNAL, dumps)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+
+    def disown() -> None:
+        """A job's forked child must obey terminate(), and must not speak for the executor."""
+        for number in _LEFT_TO_THE_SUPERVISOR:
+            signal.signal(number, signal.SIG_DFL)
+        faulthandler.disable()
+        unwritable = os.open(os.devnull, os.O_RDONLY)
+        os.dup2(unwritable, reports, inheritable=False)
+        os.close(unwritable)
+
+    os.register_at_fork(after_in_child=disown)
+
+
+def _set_up_django(boot: channel.Boot) -> None:
+    sys.argv = boot.argv
+    for alias, database in connections.settings.items():
+        database["NAME"] = boot.database_names.get(alias, database["NAME"])
+        if connections[alias].vendor == "postgresql":
+            # This is how a lost attempt's transactions are found.
+            database["OPTIONS"]["application_name"] = boot.application_name
+            if database["OPTIONS"].get("pool"):
+                database["CONN_HEALTH_CHECKS"] = True
+    django.setup()
+    registry.discover()
+    connections.close_all()
+
+
+class Executor:
+    def __init__(self, boot: channel.Boot, commands: int, reporter: channel.Reporter) -> None:
+        self.boot = boot
+        self.commands = commands
+        self.shared = Shared(boot.worker_id, reporter)
+        self.work: SimpleQueue[Work] = SimpleQueue()
+        self.slots = [Slot(n, self.shared, self.work, boot.max_memory) for n in range(boot.threads)]
+
+    def serve(self) -> None:
+        """Run the first slot on the main thread, where jobs can use signals."""
+        first, *others = self.slots
+        signal.signal(channel.STOP_SIGNAL, lambda *_: first.run and first.run.on_stop_signal())
+        for slot in others:
+            slot.thread = _start(f"pgjobs-slot-{slot.number}", slot.serve)
+        if self.boot.reload:
+            _Reloader(self.shared).start()
+        _start("pgjobs-commands", self._obey)
+        thread_ids = json.dumps([slot.thread.ident for slot in self.slots])
+        self.shared.reporter.send(channel.report(channel.READY, body=thread_ids))
+        first.serve()
+        for slot in others:
+            slot.thread.join()
+
+    def _obey(self) -> None:
+        poller = select.poll()
+        poller.register(self.commands, select.POLLIN)
+        check_at, busy = 0.0, False
+        while True:
+            if poller.poll(CHECK_INTERVAL * 1000 if busy else None):
+                kind, *fields = channel.read_command(self.commands)
+                if kind == channel.EXIT:
+                    break
+                self._handle(kind, fields)
+                busy = True
+            else:
+                busy = not self.work.empty() or any(slot.run for slot in self.slots)
+            if time.monotonic() >= check_at:
+                check_at = time.monotonic() + CHECK_INTERVAL
+                self._check_slots()
+        self.shared.winding_down = True
+        for _ in self.slots:
+            self.work.put(None)
+
+    def _handle(self, kind: int, fields: list[Any]) -> None:
+        if kind == channel.RUN:
+            first_ticket, expiry, quiet, rows = fields
+            for ticket, row in enumerate(rows, first_ticket):
+                self.work.put((ticket, expiry, quiet, row))
+        elif kind == channel.STOP:
+            ticket, reason, message = fields
+            for slot in self.slots:
+                if (run := slot.run) and run.ticket == ticket:
+                    run.request_stop(Reason(reason), message)
+        elif kind == channel.WIND_DOWN:
+            self.shared.winding_down = True
+        elif kind == channel.ANNOUNCE:
+            # Receivers are the project's code, and may be slow.
+            threading.Thread(target=_announce, args=fields, daemon=False).start()
+
+    def _check_slots(self) -> None:
+        for slot in self.slots:
+            if (run := slot.run) is None:
+                continue
+            run.flush_progress()
+            # Only for a job seen twice, which spares short ones the cost.
+            if run.checked and slot.has_died():
+                frame = sys._current_frames().get(run.thread_id)
+                stack = "".join(traceback.format_stack(frame)) if frame else ""
+                self.shared.reporter.send(channel.report(channel.THREAD_DIED, run.ticket, stack))
+            run.checked = True
+
+
+def _announce(ids: list[int]) -> None:
+    try:
+        results.send_finished(ids=ids)
+    finally:
+        connections.close_all()
+
+
+def _start(name: str, target: Callable[[], None]) -> threading.Thread:
+    """Start a thread that the executor cannot do without."""
+
+    def vital() -> None:
+        try:
+            target()
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+
+    thread = threading.Thread(target=vital, name=name, daemon=True)
+    thread.start()
+    return thread
+
+
+class _Reloader(autoreload.StatReloader):
+    """Retires the executor when its code changes. Its replacement loads the new code."""
+
+    def __init__(self, shared: Shared) -> None:
+        super().__init__()
+        self.shared = shared
+
+    def start(self) -> None:
+        # The first look comes before READY, so that no change after it is missed.
+        seen = dict(self.snapshot_files())
+
+        def watch() -> None:
+            while not self.shared.retiring:
+                time.sleep(self.SLEEP_TIME)
+                for path, mtime in self.snapshot_files():
+                    if seen.setdefault(path, mtime) != mtime:
+                        self.notify_file_changed(path)
+
+        _start("pgjobs-reloader", watch)
+
+    def notify_file_changed(self, path: Path) -> None:
+        self.shared.retire(f"{path} changed")

@@ -1,0 +1,175 @@
+"""Claim jobs for free slots and, while jobs are short, a little ahead of them."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from django_pgjobs.store import claim, finish
+from django_pgjobs.store.claim import Claim, Owner
+from django_pgjobs.store.connection import ControlConnection, ControlError
+from django_pgjobs.store.db import Row
+from django_pgjobs.worker import channel
+from django_pgjobs.worker.held import Held
+from django_pgjobs.worker.lanes import Lanes
+from django_pgjobs.worker.pace import SHORT
+from django_pgjobs.worker.pool import Pool
+from django_pgjobs.worker.process import ExecutorProcess
+
+# An executor holds at most this much work that it has not started, and this many jobs.
+RESERVE_SECONDS = 0.03
+MAX_RESERVE = 1_000
+# A job not started by then goes back, which leaves 50 ms to have it ready again within 250.
+START_WITHIN = 0.2
+
+
+class Room(NamedTuple):
+    executor: ExecutorProcess
+    slots: int
+    reserve: int
+    # The slots that are free or busy with a short job, and so will work off a reserve.
+    flowing: int
+
+
+class Feeder:
+    def __init__(self, db: ControlConnection, owner: Owner, pool: Pool, lanes: Lanes) -> None:
+        self.db = db
+        self.owner = owner
+        self.pool = pool
+        self.lanes = lanes
+        self.threads = pool.boot.threads
+        self.due = 0.0
+        # Tokens of claims whose replies never came, and until when each might still commit.
+        self.unanswered: dict[int, float] = {}
+        self._ticket = 0
+        # The reserve grows by doubling while claims fill it, so that little is locked in vain.
+        self._window = 0
+
+    def feed(self) -> None:
+        self.due = math.inf
+        rooms = self._rooms()
+        if not any(room.slots or room.reserve for room in rooms):
+            return
+        if time.monotonic() >= self.lanes.survey_due:
+            self.lanes.survey()
+        if self._place_suspect(rooms):
+            self.due = 0
+        elif self.lanes:
+            self._claim(rooms)
+            self.due = 0
+        else:
+            self.due = self.lanes.survey_due
+
+    def put_back_unanswered(self) -> None:
+        if finish.put_back_unseen(self.db, self.unanswered):
+            self.lanes.wake()
+        now = time.monotonic()
+        self.unanswered = {token: end for token, end in self.unanswered.items() if end > now}
+
+    def _rooms(self) -> list[Room]:
+        pool = self.pool
+        # Retiring executors still count, so that no more than the promised number run at once.
+        spare = pool.processes * self.threads
+        spare -= sum(min(e.load, self.threads) + len(e.stopped) for e in pool.executors)
+        suspect_runs = any(executor.runs_suspect for executor in pool.executors)
+        suspect_needs_room = self.lanes.suspect_waits and not suspect_runs
+        rooms = []
+        for executor in sorted(pool.executors, key=lambda e: e.load):
+            able = executor.thread_ids and executor.is_serving and not executor.silent
+            if able and not executor.runs_suspect:
+                rooms.append(self._room(executor, spare, reserve=not suspect_needs_room))
+                spare -= rooms[-1].slots
+        # Waiting for an executor with several threads to fall idle could take for ever.
+        crowded = suspect_needs_room and all(room.executor.load for room in rooms)
+        pool.wanted = pool.processes + (self.threads > 1 and (suspect_runs or crowded))
+        return rooms
+
+    def _room(self, executor: ExecutorProcess, spare: int, *, reserve: bool) -> Room:
+        pool = self.pool
+        quota = (pool.max_jobs or math.inf) - executor.started - len(executor.waiting)
+        free = max(self.threads - executor.load, 0)
+        slots = int(max(min(free, spare, quota), 0))
+        if not (reserve and self._window and slots == free and pool.pace.recent <= SHORT):
+            return Room(executor, slots, 0, 0)
+        young = pool.pauser.job_time() - SHORT
+        flowing = self.threads - sum(
+            job.started_at < young or not pool.pace.is_short(job.claim.task_name)
+            for job in executor.running.values()
+        )
+        target = min(int(flowing * RESERVE_SECONDS / pool.pace.recent), MAX_RESERVE)
+        held = max(executor.load - self.threads, 0)
+        # Refill at half empty, as a batch is what makes a claim cheap.
+        wanted = target - held if held <= target // 2 else 0
+        return Room(executor, slots, int(max(min(wanted, quota - slots), 0)), flowing)
+
+    def _place_suspect(self, rooms: list[Room]) -> bool:
+        """Give an idle executor a job that must run alone, and apart from others of its kind."""
+        if not self.lanes.suspect_waits or any(e.runs_suspect for e in self.pool.executors):
+            return False
+        for executor, slots, *_ in rooms:
+            if slots and not executor.load:
+                self.lanes.suspect_waits = False
+                queues = self.lanes.queues
+                rows = self._send(lambda t: claim.claim_suspect(self.db, self.owner, t, queues))
+                self._hand_over(executor, rows)
+                return True
+        return False
+
+    def _claim(self, rooms: list[Room]) -> None:
+        slots = sum(room.slots for room in rooms)
+        room_ahead = sum(room.reserve for room in rooms)
+        reserve = min(room_ahead, self._window)
+        # Admit only tasks of which the deepest reserve would still be little work.
+        depths = [
+            (len(room.executor.waiting) + room.reserve * reserve / room_ahead) / room.flowing
+            for room in rooms
+            if room.reserve
+        ]
+        tasks = self.pool.pace.tasks_within(1.5 * RESERVE_SECONDS / max(depths)) if reserve else []
+        lanes = self.lanes.first()
+        rows = self._send(
+            lambda token: claim.claim(
+                self.db, self.owner, token, lanes, slots=slots, reserve=reserve, short_tasks=tasks
+            )
+        )
+        self.lanes.advance(Claim._make(rows[-1]) if rows else None, exhausted=len(rows) < slots)
+        full = len(rows) == slots + reserve
+        # After a claim that fell short, the next job needs a free slot, or there is none.
+        self._window = min(2 * max(self._window, len(rows)), 8 * MAX_RESERVE) if full else 0
+        shares = _share(rooms, rows, slots)
+        for room, share in zip(rooms, shares, strict=True):
+            self._hand_over(room.executor, share)
+
+    def _send(self, statement: Callable[[int], list[Row]]) -> list[Row]:
+        token = claim.new_token()
+        try:
+            return statement(token)
+        except ControlError:
+            if not self.db.is_open:
+                self.unanswered[token] = time.monotonic() + self.owner.lease
+            raise
+
+    def _hand_over(self, executor: ExecutorProcess, rows: list[Row]) -> None:
+        if not rows:
+            return
+        first, self._ticket = self._ticket, self._ticket + len(rows)
+        expiry = time.monotonic() + START_WITHIN
+        executor.send(channel.RUN, first, expiry, self.pool.recorder.journal.summarizing, rows)
+        paused, waiting = self.pool.pauser.total_paused(), executor.waiting
+        for ticket, row in enumerate(rows, first):
+            waiting[ticket] = Held(tuple.__new__(Claim, row), expiry, paused)
+
+
+def _share(rooms: list[Room], rows: list[Row], slots: int) -> list[list[Row]]:
+    """Deal the first jobs out to the free slots, and split the rest by room."""
+    shares: list[list[Row]] = [[] for _ in rooms]
+    turns = sorted((turn, n) for n, room in enumerate(rooms) for turn in range(room.slots))
+    for (_, n), row in zip(turns, rows, strict=False):
+        shares[n].append(row)
+    ahead, room_left = rows[slots:], sum(room.reserve for room in rooms)
+    for share, room in zip(shares, rooms, strict=True):
+        if ahead and room.reserve:
+            count = math.ceil(len(ahead) * room.reserve / room_left)
+            share += ahead[:count]
+            ahead, room_left = ahead[count:], room_left - room.reserve
+    return shares

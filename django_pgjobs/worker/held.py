@@ -1,0 +1,40 @@
+"""What the supervisor knows of a job, from its claim until its outcome is recorded."""
+
+from django_pgjobs.states import Ending
+from django_pgjobs.store.claim import Claim
+from django_pgjobs.store.fence import Key
+
+
+class Held:
+    """Times are on the clock that skips pauses, except where noted."""
+
+    slot = 0
+    started_at = 0.0
+    duration = 0.0
+    progress_json: str | None = None
+    progressed_at = 0.0
+
+    # Why it is being stopped, and when its grace ends.
+    stop: Ending | None = None
+    kill_at = 0.0
+    # Since when a locked row has kept a reaper's mark from being cleared (monotonic).
+    doubted_at: float | None = None
+    # Its claim is gone, so there is nothing to record.
+    forfeited = False
+
+    # The outcome: a result, an ending, or a return to the queue with or without a snooze.
+    result_json: str | None = None
+    ending: Ending | None = None
+    snooze: float | None = None
+    # The executor reported the ending, and so has sent any task_finished.
+    unwound = False
+
+    def __init__(self, claim: Claim, expiry: float, paused_before: float) -> None:
+        self.claim = claim
+        # The executor declines to start it after this (monotonic).
+        self.expiry = expiry
+        self.paused_before = paused_before
+
+    @property
+    def key(self) -> Key:
+        return self.claim.id, self.claim.token

@@ -1,0 +1,83 @@
+"""The supervisor's side of the watchdog, and a clock that stands still while jobs are paused."""
+
+import logging
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+from django_pgjobs.worker import watchdog
+
+logger = logging.getLogger("django_pgjobs")
+
+
+class Pauser:
+    def __init__(self) -> None:
+        self._deadline: float | None = None
+        self._earlier_pauses = 0.0
+        self._executors: dict[int, str] = {}
+        self._start()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def current_pause(self) -> float:
+        """Return how long the executors have now been paused, or 0."""
+        return 0 if self._deadline is None else max(time.monotonic() - self._deadline, 0)
+
+    def total_paused(self) -> float:
+        return self._earlier_pauses + self.current_pause()
+
+    def job_time(self) -> float:
+        """Return monotonic time less all pauses, which count toward no timeout."""
+        return time.monotonic() - self.total_paused()
+
+    def allow_until(self, deadline: float) -> None:
+        """Let the executors run until a moment on the monotonic clock, resuming them if paused."""
+        self._earlier_pauses = self.total_paused()
+        self._deadline = max(deadline, time.monotonic())
+        self._tell(f"until {deadline}")
+
+    def watch(self, pid: int, marker: str) -> None:
+        self._executors[pid] = marker
+        self._tell(f"watch {pid} {marker}")
+
+    def forget(self, pid: int) -> None:
+        del self._executors[pid]
+        self._tell(f"forget {pid}")
+
+    def revive(self) -> None:
+        """Replace the watchdog if it has died."""
+        if self._process.poll() is not None:
+            logger.warning("The watchdog died, and is replaced.")
+            os.close(self._pipe)
+            self._start()
+
+    def close(self) -> None:
+        """End the watchdog. Every executor must be gone by now."""
+        os.close(self._pipe)
+        self._process.kill()
+        self._process.wait()
+
+    def _start(self) -> None:
+        read, self._pipe = os.pipe()
+        os.set_blocking(self._pipe, False)
+        # In a session of its own, it stays awake when the supervisor's group is stopped.
+        self._process = subprocess.Popen(
+            [sys.executable, "-I", "-S", watchdog.__file__], stdin=read, start_new_session=True
+        )
+        os.close(read)
+        for pid, marker in self._executors.items():
+            self._tell(f"watch {pid} {marker}")
+        if self._deadline is not None:
+            self._tell(f"until {self._deadline}")
+
+    def _tell(self, line: str) -> None:
+        try:
+            os.write(self._pipe, f"{line}\n".encode())
+        except OSError:
+            # Dead, or too stuck to read. revive() tells the next one everything.
+            with suppress(OSError):
+                self._process.kill()

@@ -1,0 +1,242 @@
+"""Keep the executors alive, and pass what they report to the recorder."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from django_pgjobs.conf import Config
+from django_pgjobs.states import Ending, Reason
+from django_pgjobs.text import one_line
+from django_pgjobs.worker import blame, channel
+from django_pgjobs.worker.held import Held
+from django_pgjobs.worker.pace import Pace
+from django_pgjobs.worker.pause import Pauser
+from django_pgjobs.worker.process import Death, ExecutorProcess
+from django_pgjobs.worker.recorder import Recorder
+
+logger = logging.getLogger("django_pgjobs")
+
+EXIT_TIMEOUT = 5.0
+FIRST_BOOT_RETRY = 0.25
+MAX_BOOT_RETRY = 30.0
+STOPPED_NEIGHBOUR = "another job in it had to be stopped"
+
+
+class Pool:
+    def __init__(
+        self,
+        config: Config,
+        boot: channel.Boot,
+        processes: int,
+        max_jobs: int | None,
+        pauser: Pauser,
+        recorder: Recorder,
+    ) -> None:
+        self.config = config
+        self.boot = boot
+        self.processes = processes
+        self.max_jobs = max_jobs
+        self.pauser = pauser
+        self.recorder = recorder
+        self.pace = Pace()
+        self.executors: list[ExecutorProcess] = []
+        # How many should be serving: more while a suspect needs its own, none at the end.
+        self.wanted = processes
+        self.boot_failures = 0
+        self.spawn_at = 0.0
+        self._boot_error = ""
+
+    def jobs(self) -> Iterator[tuple[ExecutorProcess, Held]]:
+        for executor in self.executors:
+            for job in (*executor.waiting.values(), *executor.running.values(), *executor.stopped):
+                yield executor, job
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(executor.load or executor.stopped for executor in self.executors)
+
+    def tend(self) -> None:
+        """Bury the dead, let the retired go, and start replacements."""
+        for executor in list(self.executors):
+            if death := executor.reap():
+                self._bury(executor, death)
+                continue
+            if self.max_jobs and executor.started >= self.max_jobs and executor.is_serving:
+                self._retire(executor, f"it has started {executor.started} jobs")
+            if executor.retiring and not (executor.load or executor.exiting or executor.doom):
+                self._dismiss(executor)
+        serving = [executor for executor in self.executors if executor.is_serving]
+        if len(serving) > self.wanted:
+            for executor in sorted(serving, key=lambda e: e.load)[: len(serving) - self.wanted]:
+                executor.retiring = True
+            return self.tend()
+        # Retiring executors can take long to finish, and must not pile up meanwhile.
+        room = 2 * self.processes + 1 - len(self.executors)
+        for _ in range(min(self.wanted - len(serving), room)):
+            if time.monotonic() >= self.spawn_at:
+                self._spawn()
+        if os.getpid() == 1:
+            self._reap_orphans()
+
+    def announce(self, ids: list[int]) -> bool:
+        """Have an executor send task_finished for these jobs. Return False if none can yet."""
+        able = [e for e in self.executors if e.thread_ids and not (e.exiting or e.doom)]
+        if able:
+            min(able, key=lambda e: e.load).send(channel.ANNOUNCE, ids)
+        return bool(able)
+
+    def close(self) -> None:
+        for executor in list(self.executors):
+            executor.kill("the worker ended")
+            if death := executor.reap(wait=True):
+                self._bury(executor, death)
+
+    def collect(self, executor: ExecutorProcess) -> None:
+        """Act on everything that an executor has reported."""
+        now = self.pauser.job_time()
+        waiting, running = executor.waiting, executor.running
+        observe, succeeded = self.pace.observe, self.recorder.succeeded
+        for kind, slot, ticket, duration, body in executor.read():
+            if kind == channel.STARTING:
+                # A ticket that is not waiting was taken back, and is about to be declined.
+                if (job := waiting.pop(ticket, None)) is not None:
+                    job.slot, job.started_at = slot, now
+                    running[ticket] = job
+                    executor.started += 1
+            elif kind == channel.SUCCEEDED and running[ticket].stop is None:
+                job = running.pop(ticket)
+                job.duration = duration
+                if body:
+                    job.result_json = body
+                observe(job.claim.task_name, duration)
+                succeeded(job)
+            elif kind >= channel.READY:
+                self._hear_of_executor(executor, kind, body)
+            elif ticket in running:
+                self._hear_of_job(executor, kind, ticket, duration, body)
+            if executor.silent and kind != channel.PROGRESS:
+                executor.silent, executor.deadline = False, None
+
+    def _hear_of_executor(self, executor: ExecutorProcess, kind: int, body: str) -> None:
+        if kind == channel.READY:
+            executor.thread_ids = json.loads(body)
+            executor.deadline = None
+            self.boot_failures, self._boot_error = 0, ""
+        elif kind == channel.BOOT_FAILED:
+            executor.boot_error = body
+        else:
+            self._retire(executor, body)
+
+    def _hear_of_job(
+        self, executor: ExecutorProcess, kind: int, ticket: int, duration: float, body: str
+    ) -> None:
+        job = executor.running[ticket]
+        if kind == channel.PROGRESS:
+            job.progress_json, job.progressed_at = body, self.pauser.job_time()
+            return
+        if kind == channel.THREAD_DIED:
+            job.stop = blame.thread_died(body)
+            executor.kill(STOPPED_NEIGHBOUR)
+            return
+        del executor.running[ticket]
+        job.duration = duration
+        if kind == channel.DECLINED:
+            executor.started -= 1
+            self.recorder.returned(job)
+        elif kind == channel.UNKNOWN:
+            self.recorder.unknown(job)
+        else:
+            self.pace.observe(job.claim.task_name, duration)
+            self._hear_outcome(executor, job, kind, body)
+
+    def _hear_outcome(self, executor: ExecutorProcess, job: Held, kind: int, body: str) -> None:
+        if kind == channel.SUCCEEDED:
+            job.result_json = body or None
+            self.recorder.succeeded(job)
+        elif kind == channel.COMMITTED:
+            self.recorder.committed(job)
+        elif kind == channel.SNOOZED:
+            job.snooze = float(body)
+            self.recorder.returned(job)
+        else:
+            job.unwound = True
+            fields = json.loads(body)
+            ending = Ending(**fields | {"reason": Reason(fields["reason"])})
+            if ending.reason == Reason.ERROR:
+                self.recorder.ended(job, ending)
+            else:
+                self._after_stop(executor, job, ending)
+
+    def _after_stop(self, executor: ExecutorProcess, job: Held, ending: Ending) -> None:
+        """A stopped job has unwound, but what it started may live on."""
+        if executor.running and not executor.doom and not executor.has_subprocesses():
+            # The exception may have struck anywhere, so the process takes no more jobs.
+            executor.retiring = True
+            self.recorder.ended(job, ending)
+        else:
+            job.stop = ending
+            executor.stopped.append(job)
+            executor.kill(STOPPED_NEIGHBOUR)
+
+    def _retire(self, executor: ExecutorProcess, reason: str) -> None:
+        if not executor.retiring:
+            logger.info("Replacing executor %s, as %s.", executor.pid, one_line(reason))
+            executor.retiring = True
+
+    def _dismiss(self, executor: ExecutorProcess) -> None:
+        if not executor.thread_ids or self.pauser.current_pause():
+            executor.kill("it is not needed")
+        else:
+            executor.exiting, executor.silent = True, False
+            executor.deadline = self.pauser.job_time() + EXIT_TIMEOUT
+            executor.send(channel.EXIT)
+
+    def _spawn(self) -> None:
+        try:
+            executor = ExecutorProcess(self.boot, self.pauser.job_time() + self.config.boot_timeout)
+        except OSError as error:
+            self._boot_failed(str(error), "")
+        else:
+            self.executors.append(executor)
+            self.pauser.watch(executor.pid, executor.marker)
+
+    def _bury(self, executor: ExecutorProcess, death: Death) -> None:
+        self.collect(executor)
+        self.executors.remove(executor)
+        self.pauser.forget(executor.pid)
+        executor.close()
+        if death.code or executor.running:
+            self.recorder.end_transactions_of(executor.application_name)
+        for job in executor.waiting.values():
+            self.recorder.returned(job)
+        for job in (*executor.running.values(), *executor.stopped):
+            self.recorder.ended(job, blame.ending_of(job, executor, death))
+        if not executor.thread_ids and not executor.retiring:
+            cause = executor.doom or f"it {blame.cause_of(death)}"
+            self._boot_failed(cause, executor.boot_error or death.dump)
+        elif not (executor.doom or executor.exiting):
+            logger.warning("Executor %s %s.", executor.pid, blame.cause_of(death))
+
+    def _boot_failed(self, cause: str, evidence: str) -> None:
+        # Thread ids differ from one dump to the next, but the last line does not.
+        summary = cause + evidence.strip().rpartition("\n")[2]
+        if summary != self._boot_error:
+            self._boot_error = summary
+            logger.error("An executor failed to start, as %s. Retrying.\n%s", cause, evidence)
+        longest = 1.0 if self.boot.reload else MAX_BOOT_RETRY
+        if time.monotonic() >= self.spawn_at:
+            wait = min(FIRST_BOOT_RETRY * 2 ** min(self.boot_failures, 10), longest)
+            self.spawn_at = time.monotonic() + wait
+            self.boot_failures += 1
+
+    def _reap_orphans(self) -> None:
+        """As PID 1, wait for the orphans that jobs leave, but not for this worker's own."""
+        own = {self.pauser.pid, *(executor.pid for executor in self.executors)}
+        with suppress(ChildProcessError):
+            while child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if child.si_pid in own:
+                    return
+                os.waitpid(child.si_pid, 0)

@@ -1,0 +1,153 @@
+"""Write outcomes in batches, and hold on to each until the database has answered for it."""
+
+import math
+import time
+from collections.abc import Callable, Collection, Iterator
+from itertools import accumulate, chain
+
+from django_pgjobs.states import Ending, Status, judge
+from django_pgjobs.store import fence, finish, notify, sessions
+from django_pgjobs.store.connection import ControlConnection
+from django_pgjobs.worker.held import Held
+from django_pgjobs.worker.journal import Journal
+
+SUCCESS_BATCH = 2_000
+SUCCESS_BYTES = 1_000_000
+ENDING_BATCH = 200
+# While executors have work in hand, successes wait this long for company.
+LINGER = 0.025
+LOCKED_RETRY = 0.1
+
+
+class Recorder:
+    def __init__(
+        self, db: ControlConnection, journal: Journal, on_requeue: Callable[[float], None]
+    ) -> None:
+        self.db = db
+        self.journal = journal
+        # Called with the seconds until a job that was put back is due.
+        self.on_requeue = on_requeue
+        # Jobs that ended where no executor saw it, and so still need task_finished.
+        self.unannounced: list[int] = []
+        self._successes: list[Held] = []
+        self._endings: list[Held] = []
+        self._returns: list[Held] = []
+        self._unknown: list[Held] = []
+        # Those whose rows were locked, each with the list that it goes back to.
+        self._locked: list[tuple[list[Held], Held]] = []
+        self._locked_until = 0.0
+        self._dead_sessions: list[str] = []
+        self._flushed_at = 0.0
+        self.succeeded = self._successes.append
+        self.returned = self._returns.append
+        self.unknown = self._unknown.append
+
+    def committed(self, job: Held) -> None:
+        self.journal.succeeded([job])
+
+    def ended(self, job: Held, ending: Ending) -> None:
+        if not job.forfeited:
+            job.ending = ending
+            self._endings.append(job)
+
+    def end_transactions_of(self, application_name: str) -> None:
+        self._dead_sessions.append(application_name)
+
+    def jobs(self) -> Iterator[Held]:
+        locked = (job for _, job in self._locked)
+        return chain(self._successes, self._endings, self._returns, self._unknown, locked)
+
+    def due(self, *, linger: bool) -> float:
+        if self._endings or self._returns or self._unknown or self._dead_sessions:
+            return 0
+        if self._successes:
+            return self._flushed_at + LINGER if linger else 0
+        return self._locked_until if self._locked else math.inf
+
+    def flush(self) -> None:
+        self._flushed_at = time.monotonic()
+        if self._dead_sessions:
+            # First, or a dead attempt's row locks would block its retry.
+            sessions.terminate(self.db, self._dead_sessions)
+            self._dead_sessions.clear()
+        if self._flushed_at >= self._locked_until:
+            for pending, job in self._locked:
+                pending.append(job)
+            self._locked.clear()
+        if self._returns:
+            self._flush_returns()
+        if self._successes:
+            self._flush_successes()
+        if self._endings:
+            self._flush_endings()
+        if self._unknown:
+            self._flush_unknown()
+
+    def _flush_successes(self) -> None:
+        jobs = self._successes[:SUCCESS_BATCH]
+        results = [job.result_json for job in jobs]
+        if any(results):
+            sizes = accumulate((len(result or "") for result in results[:-1]), initial=0)
+            count = sum(size < SUCCESS_BYTES for size in sizes)
+            jobs, results = jobs[:count], results[:count]
+        progress = [job.progress_json for job in jobs]
+        done = finish.succeed(self.db, [job.key for job in jobs], results, progress)
+        recorded = jobs if len(done) == len(jobs) else [j for j in jobs if j.key in done]
+        self.journal.succeeded(recorded)
+        self._settle(self._successes, jobs, done)
+
+    def _flush_endings(self) -> None:
+        jobs = self._endings[:ENDING_BATCH]
+        entries = {
+            job: finish.Ended(job.key, ending, judge(job.claim.budget, ending), job.progress_json)
+            for job in jobs
+            if (ending := job.ending)
+        }
+        statuses = finish.end(self.db, list(entries.values()))
+        for job, (key, ending, verdict, *_) in entries.items():
+            if status := statuses.get(key):
+                self.journal.ended(job, ending, verdict, status)
+                announced = job.unwound and status == verdict.status
+                self._follow_up(job, status, verdict.delay, announced=announced)
+        self._settle(self._endings, jobs, statuses)
+        notify.send(self.db)
+
+    def _flush_returns(self) -> None:
+        jobs = self._returns[:SUCCESS_BATCH]
+        statuses = finish.put_back(self.db, [finish.Returned(j.key, j.snooze) for j in jobs])
+        for job in jobs:
+            if status := statuses.get(job.key):
+                self.journal.returned(job, status)
+                self._follow_up(job, status, job.snooze or 0)
+        self._settle(self._returns, jobs, statuses)
+        notify.send(self.db)
+
+    def _flush_unknown(self) -> None:
+        jobs = self._unknown[:ENDING_BATCH]
+        statuses = finish.defer_unknown(self.db, [job.key for job in jobs])
+        for job in jobs:
+            if status := statuses.get(job.key):
+                self.journal.unknown(job, status)
+                self._follow_up(job, status, math.inf)
+        self._settle(self._unknown, jobs, statuses)
+
+    def _follow_up(self, job: Held, status: Status, delay: float, announced: bool = False) -> None:
+        # A job that has ended may have left an on_failure job ready.
+        self.on_requeue(delay if status == Status.SCHEDULED else 0)
+        if status in (Status.FAILED, Status.CANCELLED) and not announced:
+            self.unannounced.append(job.claim.id)
+
+    def _settle(self, pending: list[Held], jobs: list[Held], done: Collection[fence.Key]) -> None:
+        """Drop a batch from its list, but for the jobs that were skipped only for being locked."""
+        missed = [job for job in jobs if job.key not in done] if len(done) < len(jobs) else []
+        # Should this fail, the whole batch is sent again, and the fence ignores what is done.
+        standings = fence.inspect(self.db, [job.key for job in missed])
+        del pending[: len(jobs)]
+        for job in missed:
+            if (standing := standings.get(job.key)) is None:
+                self.journal.refused(job)
+            elif standing.running:
+                self._locked.append((pending, job))
+                self._locked_until = time.monotonic() + LOCKED_RETRY
+            else:
+                self.journal.succeeded([job])

@@ -1,0 +1,139 @@
+"""One thread of an executor: it runs jobs, one after another."""
+
+import inspect
+import json
+import logging
+import os
+import resource
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import TypeAlias
+
+from django.db import Error as DatabaseError
+
+from django_pgjobs import registry
+from django_pgjobs.conf import get_config
+from django_pgjobs.execution import Snoozed, Success, execute
+from django_pgjobs.options import Options
+from django_pgjobs.plans import options_of
+from django_pgjobs.registry import AnyTask
+from django_pgjobs.store.claim import Claim
+from django_pgjobs.store.db import Row
+from django_pgjobs.text import describe
+from django_pgjobs.worker import channel, hygiene
+from django_pgjobs.worker.run import Shared, WorkerRun
+
+logger = logging.getLogger("django_pgjobs")
+
+# A ticket, its expiry, whether to be quiet, and the claim. None tells a slot to end.
+Work: TypeAlias = tuple[int, float, bool, Row] | None
+
+UNLOADED_RETRY = 1.0
+
+_pack = channel.HEADER.pack
+_tasks: dict[str, tuple[AnyTask, Options, bool]] = {}
+
+
+class Slot:
+    def __init__(
+        self, number: int, shared: Shared, work: SimpleQueue[Work], max_memory: int | None
+    ) -> None:
+        self.number = number
+        self.shared = shared
+        self.work = work
+        self.max_memory = max_memory
+        self.run: WorkerRun | None = None
+        self.thread = threading.current_thread()
+        self._stat: Path | None = None
+
+    def serve(self) -> None:
+        with suppress(OSError):
+            self._stat = Path("/proc", os.readlink("/proc/thread-self"), "stat")
+        connections = hygiene.Connections()
+        shared, send, thread_id = self.shared, self.shared.reporter.send, threading.get_ident()
+        # One job's outcome travels with the next one's start, where there is a next one.
+        outcome = b""
+        while True:
+            try:
+                item = self.work.get_nowait()
+            except Empty:
+                send(outcome)
+                outcome = b""
+                item = self.work.get()
+            if item is None:
+                break
+            ticket, expiry, quiet, row = item
+            self.run = run = WorkerRun(shared, thread_id, ticket, tuple.__new__(Claim, row))
+            # Report first and check the expiry second. The supervisor does the reverse, so it
+            # never takes back a job that goes on to run.
+            send(outcome + _pack(channel.STARTING, self.number, 0, ticket, 0))
+            began = time.monotonic()
+            if began > expiry or shared.retiring or shared.winding_down:
+                outcome = channel.report(channel.DECLINED, ticket)
+            else:
+                connections.before_job()
+                kind, body = self._attempt(run, quiet)
+                connections.after_job(run.claim.id)
+                if run.progress is not None:
+                    run.flush_progress()
+                if self.max_memory and (used := _memory_in_use()) > self.max_memory:
+                    shared.retire(f"it uses {used >> 20} MB")
+                outcome = channel.report(kind, ticket, body, time.monotonic() - began)
+            self.run = None
+        send(outcome)
+        connections.close()
+
+    def has_died(self) -> bool:
+        """Python cannot tell that C code has ended a thread, but Linux can."""
+        if self._stat is None:
+            return not self.thread.is_alive()
+        try:
+            return self._stat.read_bytes().rpartition(b")")[2].split()[0] in (b"Z", b"X")
+        except (FileNotFoundError, ProcessLookupError):
+            return True
+        except OSError:
+            return False
+
+    def _attempt(self, run: WorkerRun, quiet: bool) -> tuple[int, str]:
+        name = run.claim.task_name
+        if (known := _tasks.get(name) or _resolve(name)) is None:
+            return channel.UNKNOWN, ""
+        run.task, run.options, run.is_async = known
+        try:
+            run.load()
+        except (DatabaseError, LookupError) as error:
+            logger.warning(
+                "Job %s could not be read, so it waits: %s", run.claim.id, describe(error)
+            )
+            return channel.SNOOZED, str(UNLOADED_RETRY)
+        outcome = execute(run, quiet=quiet)
+        if isinstance(outcome, Success):
+            if run.committed:
+                return channel.COMMITTED, ""
+            return channel.SUCCEEDED, outcome.result_json or ""
+        if isinstance(outcome, Snoozed):
+            return channel.SNOOZED, str(outcome.seconds)
+        return channel.ENDED, json.dumps(asdict(outcome))
+
+
+def _resolve(name: str) -> tuple[AnyTask, Options, bool] | None:
+    if (task := registry.find(name)) is None:
+        return None
+    _tasks[name] = task, options_of(task, get_config()), inspect.iscoroutinefunction(task.func)
+    return _tasks[name]
+
+
+def _memory_in_use() -> int:
+    try:
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize()
+    except OSError:
+        return peak_memory(resource.getrusage(resource.RUSAGE_SELF))
+
+
+def peak_memory(usage: resource.struct_rusage) -> int:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)

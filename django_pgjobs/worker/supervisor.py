@@ -1,0 +1,305 @@
+"""The loop of runworkers. It owns the control connection, and runs no job code."""
+
+import logging
+import math
+import os
+import re
+import secrets
+import socket
+import sys
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+from django.db import connections
+
+from django_pgjobs.conf import Config
+from django_pgjobs.maintenance.promoter import Promoter
+from django_pgjobs.maintenance.pruner import Pruner
+from django_pgjobs.maintenance.reaper import Reaper
+from django_pgjobs.states import FINISHED
+from django_pgjobs.store import heartbeat, notify, sessions
+from django_pgjobs.store.claim import Owner
+from django_pgjobs.store.connection import NO_ANSWER, ControlConnection, ControlError
+from django_pgjobs.text import one_line
+from django_pgjobs.worker import channel
+from django_pgjobs.worker.deadlines import Deadlines
+from django_pgjobs.worker.feeder import Feeder
+from django_pgjobs.worker.journal import Journal
+from django_pgjobs.worker.lanes import Lanes
+from django_pgjobs.worker.lease import Lease
+from django_pgjobs.worker.pause import Pauser
+from django_pgjobs.worker.pool import Pool
+from django_pgjobs.worker.recorder import Recorder
+from django_pgjobs.worker.shutdown import Shutdown
+from django_pgjobs.worker.wakeups import Wakeups
+
+logger = logging.getLogger("django_pgjobs")
+
+# With this much work in every executor's hand, reports are left to gather for a moment.
+NAP = 0.002
+BURST_BOOT_FAILURES = 3
+
+
+class BootError(Exception):
+    """Executors keep failing to start, and the worker was not meant to wait for ever."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerOptions:
+    processes: int
+    threads: int
+    queues: tuple[str, ...]
+    burst: bool
+    shutdown_timeout: float
+    max_jobs: int | None
+    max_memory: int | None
+    reload: bool
+    reap: bool
+
+
+def run(config: Config, options: WorkerOptions) -> None:
+    """Serve jobs until told to stop."""
+    with ExitStack() as stack:
+        wakeups = stack.enter_context(Wakeups())
+        pauser = Pauser()
+        stack.callback(pauser.close)
+        supervisor = Supervisor(config, options, wakeups, pauser)
+        stack.callback(supervisor.close)
+        supervisor.serve()
+
+
+class Supervisor:
+    def __init__(
+        self, config: Config, options: WorkerOptions, wakeups: Wakeups, pauser: Pauser
+    ) -> None:
+        self.options = options
+        self.wakeups = wakeups
+        self.pauser = pauser
+        self.worker = worker = _describe_worker(config, options)
+        self.db = db = ControlConnection(config, sessions.application_name(worker.id, "control"))
+        self.journal = Journal()
+        self.recorder = Recorder(db, self.journal, self._expect_job)
+        boot = _describe_boot(worker.id, options)
+        self.pool = Pool(config, boot, options.processes, options.max_jobs, pauser, self.recorder)
+        self.deadlines = Deadlines(config, self.pool)
+        self.lease = Lease(db, worker, self.deadlines)
+        self.lanes = Lanes(db, config, options.queues)
+        owner = Owner(worker.id, worker.heartbeat_interval, worker.lease)
+        self.feeder = Feeder(db, owner, self.pool, self.lanes)
+        self.promoter = Promoter(db, config)
+        self.pruner = Pruner(db, config)
+        self.reaper = Reaper(db)
+        if not options.reap:
+            self.reaper.due = math.inf
+        self.shutdown = Shutdown(self.deadlines, options.shutdown_timeout, db.deadline)
+        # After an error, only heartbeats are tried until one has worked.
+        self._healthy = False
+        self._greeted = False
+
+    def serve(self) -> None:
+        while True:
+            self.pauser.revive()
+            self.pool.tend()
+            if time.monotonic() >= self.deadlines.due:
+                self.deadlines.enforce()
+            if not self.shutdown.begun and (self.wakeups.stop_requests or self._burst_is_over()):
+                self.shutdown.begin()
+                self.lease.stopping = True
+            try:
+                self._heartbeat()
+                if self._healthy:
+                    self._work()
+            except ControlError as error:
+                self._note_trouble(error)
+            if self.recorder.unannounced and self.pool.announce(self.recorder.unannounced):
+                self.recorder.unannounced = []
+            if time.monotonic() >= self.journal.due:
+                self.journal.summarize()
+            if self.shutdown.begun and self.shutdown.advance(self.wakeups.stop_requests):
+                return
+            self._wait()
+
+    def close(self) -> None:
+        self.pool.close()
+        with suppress(ControlError):
+            self.recorder.flush()
+            if self.feeder.unanswered:
+                self.feeder.put_back_unanswered()
+            # With jobs left, the row stays, so that its missing lock speeds their recovery.
+            if not any(self.recorder.jobs()):
+                heartbeat.retire(self.db, self.worker.id)
+        self.db.close()
+        self.journal.summarize()
+        logger.info("Worker %s has stopped.", self.worker.id)
+
+    def _heartbeat(self) -> None:
+        if time.monotonic() < self.lease.due:
+            return
+        if not self.db.is_open:
+            self._connect()
+        self.lease.renew()
+        if self.feeder.unanswered:
+            self.feeder.put_back_unanswered()
+        self._healthy = True
+
+    def _connect(self) -> None:
+        patience = self.worker.heartbeat_interval / 2
+        self.lease.due = time.monotonic() + patience
+        self.db.connect(patience)
+        try:
+            self.lease.introduce()
+        except ControlError:
+            self.db.close()
+            raise
+        self.lanes.wake()
+        self._greet()
+
+    def _greet(self) -> None:
+        if self._greeted:
+            logger.info("Connected to the database again.")
+            return
+        self._greeted = True
+        logger.info(
+            "Worker %s is serving %s with %s process(es) of %s thread(s), on database %r%s. "
+            "Heartbeat every %g s, lease %g s.",
+            self.worker.id,
+            f"queues {one_line(self.worker.queues)}" if self.options.queues else "all queues",
+            self.options.processes,
+            self.options.threads,
+            self.db.alias,
+            "" if self.db.direct else " through a pooler, and so by polling",
+            self.worker.heartbeat_interval,
+            self.worker.lease,
+        )
+
+    def _work(self) -> None:
+        if time.monotonic() >= self._recorder_due():
+            self.recorder.flush()
+        if self.shutdown.begun:
+            return
+        if time.monotonic() >= self.promoter.due:
+            promotion = self.promoter.run_once()
+            self.recorder.unannounced += promotion.expired
+            for job_id in promotion.expired:
+                logger.warning("Job %s expired before it started, and was cancelled", job_id)
+            if promotion.promoted or promotion.expired:
+                self.lanes.wake()
+        if time.monotonic() >= self.reaper.due:
+            for reaped in self.reaper.run_once():
+                logger.warning("%s", reaped)
+                self._expect_job(0)
+                if reaped.status in FINISHED:
+                    self.recorder.unannounced.append(reaped.suspicion.key[0])
+        if time.monotonic() >= self.pruner.due:
+            self.pruner.run_once()
+        if not self.pauser.current_pause():
+            self.feeder.feed()
+
+    def _recorder_due(self) -> float:
+        return self.recorder.due(linger=any(executor.waiting for executor in self.pool.executors))
+
+    def _expect_job(self, seconds: float) -> None:
+        if seconds:
+            self.promoter.expect(seconds)
+        else:
+            self.lanes.wake()
+
+    def _note_trouble(self, error: ControlError) -> None:
+        if self._healthy:
+            # At once after the first error, as a heartbeat is what clears a reaper's suspicion.
+            self.lease.due = 0 if not self.db.is_open else self.lease.due
+        self._healthy = False
+        if self._greeted or error.args != (NO_ANSWER,):
+            self.journal.warn_rarely(f"Database trouble, retrying: {one_line(str(error))}")
+
+    def _burst_is_over(self) -> bool:
+        if not self.options.burst:
+            return False
+        if self.pool.boot_failures >= BURST_BOOT_FAILURES:
+            raise BootError("Executors keep failing to start. Fix the error logged above.")
+        pending = any(self.recorder.jobs()) or self.recorder.unannounced or self.feeder.unanswered
+        waiting = self.reaper.is_watching or self.promoter.has_more
+        return self.lanes.found_nothing and self.pool.is_empty and not pending and not waiting
+
+    def _wait(self) -> None:
+        executors = self.pool.executors
+        dues = [self.lease.due, self.deadlines.due, self.journal.due, self.shutdown.due]
+        if self.pool.spawn_at > time.monotonic():
+            dues.append(self.pool.spawn_at)
+        if self._healthy:
+            dues.append(self._recorder_due())
+            if not self.shutdown.begun:
+                dues += [self.promoter.due, self.reaper.due, self.pruner.due]
+                dues.append(math.inf if self.pauser.current_pause() else self.feeder.due)
+        if self._hear_notifications(read=False) or (
+            not self.shutdown.begun and self._burst_is_over()
+        ):
+            dues.append(0)
+        until = min(dues)
+        shortest = min((len(executor.waiting) for executor in executors), default=0)
+        if shortest * self.pool.pace.recent / self.options.threads > 2 * NAP:
+            time.sleep(min(max(until - time.monotonic(), 0), NAP))
+        socket_fd = self.db.fileno() if self.db.is_open else None
+        ready = self.wakeups.wait(
+            until,
+            read=[e.reports for e in executors if not e.at_eof] + [socket_fd] * self.db.is_open,
+            write=[executor.commands for executor in executors if executor.unsent],
+        )
+        for executor in executors:
+            if executor.reports in ready:
+                self.pool.collect(executor)
+            if executor.commands in ready:
+                executor.flush()
+        if socket_fd in ready:
+            self._hear_notifications(read=True)
+
+    def _hear_notifications(self, *, read: bool) -> bool:
+        """Act on notifications, and return whether any concerned this worker."""
+        try:
+            payloads = self.db.notifications(read=read) if self.db.is_open else []
+        except ControlError as error:
+            self._note_trouble(error)
+            return True
+        heard = False
+        for word, _, queue in (payload.partition(" ") for payload in payloads):
+            if word == notify.CANCEL:
+                # The heartbeat is what learns which job.
+                self.lease.due = self.lease.due if self.pool.is_empty else 0
+            elif queue and self.options.queues and queue not in self.options.queues:
+                continue
+            else:
+                self.lanes.wake(hurry=word == notify.BUSY)
+            heard = True
+        return heard
+
+
+def _describe_worker(config: Config, options: WorkerOptions) -> heartbeat.WorkerRow:
+    hostname = socket.gethostname()
+    # Short and plain, as it has to fit in application_name. The random part tells apart
+    # workers that restart with the same host name and pid.
+    short = re.sub(r"[^A-Za-z0-9_-]", "", hostname.partition(".")[0])[:24]
+    return heartbeat.WorkerRow(
+        id=f"{short}:{os.getpid()}:{secrets.token_hex(5)}",
+        hostname=hostname,
+        pid=os.getpid(),
+        queues=",".join(options.queues),
+        processes=options.processes,
+        threads=options.threads,
+        heartbeat_interval=config.heartbeat_interval,
+        lease=config.lease,
+        lock_key=secrets.randbits(63),
+    )
+
+
+def _describe_boot(worker_id: str, options: WorkerOptions) -> channel.Boot:
+    names = {alias: database["NAME"] for alias, database in connections.settings.items()}
+    return channel.Boot(
+        worker_id=worker_id,
+        application_name="",
+        threads=options.threads,
+        max_memory=options.max_memory,
+        reload=options.reload,
+        argv=sys.argv,
+        database_names={alias: name for alias, name in names.items() if type(name) is str},
+    )
