@@ -41,7 +41,7 @@ class _Backend(BaseTaskBackend):
 class PostgresBackend(_Backend):
     """Stores jobs in PostgreSQL, for runworkers to run."""
 
-    def enqueue(self, task: AnyTask, args: list[Any], kwargs: dict[str, Any]) -> Result[..., Any]:
+    def enqueue(self, task: AnyTask, args: list[Any], kwargs: dict[str, Any]) -> Any:
         [result] = _insert([self._prepare(task, args, kwargs)])
         _send_enqueued(self, [result])
         return result
@@ -56,7 +56,7 @@ class InlineBackend(_Backend):
     # Shared, as Django builds a backend for each thread.
     _results: dict[str, Result[..., Any]] = {}
 
-    def enqueue(self, task: AnyTask, args: list[Any], kwargs: dict[str, Any]) -> Result[..., Any]:
+    def enqueue(self, task: AnyTask, args: list[Any], kwargs: dict[str, Any]) -> Any:
         return self._run(self._prepare(task, args, kwargs))
 
     def get_result(self, result_id: str) -> Result[..., Any]:
@@ -75,7 +75,7 @@ class InlineBackend(_Backend):
 def enqueue_many(jobs: Iterable[Prepared]) -> list[Result[..., Any]]:
     """Enqueue the calls made by prepare(), all or none, and return their results in order."""
     enqueued: list[Any] = []
-    stored = []
+    stored: list[tuple[PostgresBackend, list[Result[..., Any]]]] = []
     with ExitStack() as stack:
         for chunk in _chunks(jobs):
             backend = chunk[0].task.get_backend()

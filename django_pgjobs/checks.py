@@ -5,7 +5,6 @@ from importlib.util import find_spec
 from typing import Any
 
 from django.apps import apps
-from django.conf import settings
 from django.core.checks import CheckMessage, Error, Warning
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
@@ -13,8 +12,8 @@ from django.db import connections
 from django_pgjobs import registry
 from django_pgjobs.backend import InlineBackend, PostgresBackend
 from django_pgjobs.compat import InvalidTask, base
-from django_pgjobs.conf import get_config
-from django_pgjobs.definitions import Task
+from django_pgjobs.conf import get_config, has_tasks_setting
+from django_pgjobs.definitions import DEFAULT_BACKEND, Task
 from django_pgjobs.exceptions import PayloadError
 from django_pgjobs.plans import plan_for
 from django_pgjobs.store.db import queue_alias
@@ -55,11 +54,11 @@ def check_tasks(**kwargs: Any) -> list[CheckMessage]:
                 plan_for(task)
             except (InvalidTask, PayloadError) as error:
                 messages.append(Error(str(error), id="pgjobs.E005"))
-    if not settings.is_overridden("TASKS") and (plain := _plain_tasks()):
+    if not has_tasks_setting() and (plain := _plain_tasks()):
         messages.append(
             Warning(
                 f"Without a TASKS setting, Django runs these tasks inline: {', '.join(plain)}.",
-                hint='Set TASKS = {"default": {"BACKEND": "django_pgjobs.backend.PostgresBackend"}}.',
+                hint=f'Set TASKS = {{"default": {{"BACKEND": "{DEFAULT_BACKEND}"}}}}.',
                 id="pgjobs.W001",
             )
         )

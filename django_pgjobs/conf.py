@@ -149,6 +149,11 @@ def get_config() -> Config:
     return Config(**values, task_defaults=defaults)
 
 
+def has_tasks_setting() -> bool:
+    """Return whether the project has set TASKS, for which Django 6 has a default."""
+    return bool(settings.is_overridden("TASKS"))  # type: ignore[misc]
+
+
 @receiver(setting_changed)
 def _forget_config(*, setting: str, **kwargs: Any) -> None:
     # Tasks cache what they derive from a Config, and their backend is part of that.

@@ -18,7 +18,6 @@ from typing import (
     overload,
 )
 
-from django.conf import settings
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
@@ -32,6 +31,7 @@ from django_pgjobs.compat import (
     base,
     task_backends,
 )
+from django_pgjobs.conf import has_tasks_setting
 from django_pgjobs.options import Duration, JobOptions, TaskOptions
 from django_pgjobs.plans import Definition, Prepared, plan_for, refuse_async_atomic
 from django_pgjobs.registry import AnyTask
@@ -41,6 +41,8 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+DEFAULT_BACKEND = "django_pgjobs.backend.PostgresBackend"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,7 +169,7 @@ _DECORATOR_PARSERS = options.PARSERS | {
 
 def backend_named(alias: str) -> BaseTaskBackend:
     """Follow TASKS where the project has set it. Django's default would run jobs inline."""
-    if alias == base.DEFAULT_TASK_BACKEND_ALIAS and not settings.is_overridden("TASKS"):
+    if alias == base.DEFAULT_TASK_BACKEND_ALIAS and not has_tasks_setting():
         return _default_backend()
     backend: BaseTaskBackend = task_backends[alias]
     return backend
@@ -175,7 +177,7 @@ def backend_named(alias: str) -> BaseTaskBackend:
 
 @cache
 def _default_backend() -> BaseTaskBackend:
-    backend_class: type[BaseTaskBackend] = import_string("django_pgjobs.backend.PostgresBackend")
+    backend_class: type[BaseTaskBackend] = import_string(DEFAULT_BACKEND)
     return backend_class(base.DEFAULT_TASK_BACKEND_ALIAS, {})
 
 
@@ -191,7 +193,7 @@ def as_seen_by(backend: BaseTaskBackend, task: AnyTask) -> AnyTask:
 def variant(task: AnyTask, **changes: Any) -> AnyTask:
     """Copy a task without validating it: a stored job stays readable when settings change."""
     copy = object.__new__(type(task))
-    for name in (field.name for field in fields(task)):
+    for name in (each.name for each in fields(task)):
         object.__setattr__(copy, name, changes.get(name, getattr(task, name)))
     return copy
 

@@ -19,7 +19,6 @@ from django_pgjobs.exceptions import PayloadError
 # A value that JSON lacks is stored as {TAG: kind, "value": ...}.
 TAG = "$pgjobs"
 MAX_DEPTH = 100
-NO_ARGUMENTS = "[[],{}]"
 
 _AS_IS = frozenset({str, int, bool, type(None)})
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -161,10 +160,11 @@ def encode_arguments(
 ) -> str:
     """Return a call's arguments as JSON. name_of() words a position or keyword for errors."""
     try:
-        call = [_values_to_json(enumerate(args), 0), _mapping_to_json(kwargs, 0) if kwargs else {}]
+        positional = _values_to_json(enumerate(args), 0)
+        named = _mapping_to_json(kwargs, 0) if kwargs else {}
     except _Refused as refused:
         raise refused.as_error(name_of(refused.path.pop(0))) from None
-    return _serialize(call, "The arguments")
+    return _serialize([positional, named], "The arguments")
 
 
 def decode(text: str) -> Any:

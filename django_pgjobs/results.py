@@ -23,8 +23,10 @@ from django_pgjobs.compat import (
     TaskResultDoesNotExist,
     TaskResultStatus,
     base,
+    task_backends,
 )
-from django_pgjobs.definitions import Task, variant
+from django_pgjobs.conf import has_tasks_setting
+from django_pgjobs.definitions import DEFAULT_BACKEND, Task, variant
 from django_pgjobs.exceptions import UnknownTask
 from django_pgjobs.plans import Definition, Prepared
 from django_pgjobs.registry import AnyTask
@@ -48,13 +50,13 @@ _READY = TaskResultStatus.READY
 _RESULT_ID = re.compile(r"([0-9]{1,18})-([0-9a-f]+)")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)  # type: ignore[misc]  # Unfrozen in the stubs.
-class Error(TaskError):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Error(TaskError):  # type: ignore[misc]  # The stubs omit frozen.
     message: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)  # type: ignore[misc]  # Unfrozen in the stubs.
-class Result(TaskResultBase[P, R]):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result(TaskResultBase[P, R]):  # type: ignore[misc]  # The stubs omit frozen.
     errors: list[Error]  # type: ignore[assignment]
     # The latest report, with the keys done, total and message.
     progress: dict[str, Any] | None = None
@@ -210,9 +212,8 @@ def send_finished(*, ids: Collection[int], **kwargs: Any) -> None:
 
 def sender_for(alias: str) -> type:
     """Return the class of a stored job's backend, whose alias may since have gone."""
-    default = {"BACKEND": "django_pgjobs.backend.PostgresBackend"}
-    backends = getattr(settings, "TASKS", {}) if settings.is_overridden("TASKS") else {}
-    sender: type = import_string(backends.get(alias, default)["BACKEND"])
+    backends = task_backends.settings if has_tasks_setting() else {}
+    sender: type = import_string(backends.get(alias, {}).get("BACKEND", DEFAULT_BACKEND))
     return sender
 
 

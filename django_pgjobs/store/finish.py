@@ -121,7 +121,7 @@ _END = _leave(
 
 _PUT_BACK = _leave(
     "snooze float8",
-    status="(CASE WHEN given.snooze > 0 THEN 'scheduled' ELSE 'ready' END)",
+    status="CASE WHEN given.snooze > 0 THEN 'scheduled' ELSE 'ready' END",
     delay="given.snooze",
     changes=f"""
         attempts = attempts - 1,
@@ -135,7 +135,7 @@ _PUT_BACK = _leave(
 # During a deploy a newer worker will know the task, so look again soon, then ever less often.
 _DEFER_UNKNOWN = _leave(
     "note text",
-    status="(CASE WHEN unknown_since < now() - interval '1 day' THEN 'failed' ELSE 'scheduled' END)",
+    status="CASE WHEN unknown_since < now() - interval '1 day' THEN 'failed' ELSE 'scheduled' END",
     delay="least(greatest(date_part('epoch', now() - unknown_since) / 10, 2), 300)",
     changes=f"""
         attempts = attempts - 1, unknown_since = coalesce(unknown_since, now()),

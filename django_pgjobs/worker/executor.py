@@ -11,7 +11,6 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -95,7 +94,7 @@ class Executor:
     def serve(self) -> None:
         """Run the first slot on the main thread, where jobs can use signals."""
         first, *others = self.slots
-        signal.signal(channel.STOP_SIGNAL, lambda *_: first.run and first.run.on_stop_signal())
+        signal.signal(channel.STOP_SIGNAL, self._on_stop_signal)
         for slot in others:
             slot.thread = _start(f"pgjobs-slot-{slot.number}", slot.serve)
         if self.boot.reload:
@@ -106,6 +105,10 @@ class Executor:
         first.serve()
         for slot in others:
             slot.thread.join()
+
+    def _on_stop_signal(self, number: int, frame: object) -> None:
+        if run := self.slots[0].run:
+            run.raise_if_stopped()
 
     def _obey(self) -> None:
         poller = select.poll()
@@ -194,9 +197,6 @@ class _Reloader(autoreload.StatReloader):
                 time.sleep(self.SLEEP_TIME)
                 for path, mtime in self.snapshot_files():
                     if seen.setdefault(path, mtime) != mtime:
-                        self.notify_file_changed(path)
+                        self.shared.retire(f"{path} changed")
 
         _start("pgjobs-reloader", watch)
-
-    def notify_file_changed(self, path: Path) -> None:
-        self.shared.retire(f"{path} changed")

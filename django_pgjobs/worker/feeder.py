@@ -106,14 +106,13 @@ class Feeder:
         """Give an idle executor a job that must run alone, and apart from others of its kind."""
         if not self.lanes.suspect_waits or any(e.runs_suspect for e in self.pool.executors):
             return False
-        for executor, slots, *_ in rooms:
-            if slots and not executor.load:
-                self.lanes.suspect_waits = False
-                queues = self.lanes.queues
-                rows = self._send(lambda t: claim.claim_suspect(self.db, self.owner, t, queues))
-                self._hand_over(executor, rows)
-                return True
-        return False
+        if not (idle := [room.executor for room in rooms if room.slots and not room.executor.load]):
+            return False
+        self.lanes.suspect_waits = False
+        queues = self.lanes.queues
+        rows = self._send(lambda token: claim.claim_suspect(self.db, self.owner, token, queues))
+        self._hand_over(idle[0], rows)
+        return True
 
     def _claim(self, rooms: list[Room]) -> None:
         slots = sum(room.slots for room in rooms)

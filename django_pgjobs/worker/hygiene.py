@@ -18,7 +18,7 @@ TRUSTED_IDLE = 1.0
 class Connections:
     def __init__(self) -> None:
         # Looked up once: the handler's thread-local look-up costs more than a short job.
-        self._wrappers: list[Any] = connections.all()
+        self._wrappers: list[Any] = list(connections.all())
         self._used_at = 0.0
 
     def before_job(self) -> None:

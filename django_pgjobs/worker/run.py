@@ -161,7 +161,7 @@ class WorkerRun(Run):
             else:
                 _raise_in_thread(self.thread_id, EXCEPTIONS[reason])
 
-    def on_stop_signal(self) -> None:
+    def raise_if_stopped(self) -> None:
         if self._interruptible and self.stop is not None:
             raise self.stop_error()
 

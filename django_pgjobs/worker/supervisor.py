@@ -240,10 +240,10 @@ class Supervisor:
         shortest = min((len(executor.waiting) for executor in executors), default=0)
         if shortest * self.pool.pace.recent / self.options.threads > 2 * NAP:
             time.sleep(min(max(until - time.monotonic(), 0), NAP))
-        socket_fd = self.db.fileno() if self.db.is_open else None
+        sockets = [self.db.fileno()] if self.db.is_open else []
         ready = self.wakeups.wait(
             until,
-            read=[e.reports for e in executors if not e.at_eof] + [socket_fd] * self.db.is_open,
+            read=[e.reports for e in executors if not e.at_eof] + sockets,
             write=[executor.commands for executor in executors if executor.unsent],
         )
         for executor in executors:
@@ -251,7 +251,7 @@ class Supervisor:
                 self.pool.collect(executor)
             if executor.commands in ready:
                 executor.flush()
-        if socket_fd in ready:
+        if ready.intersection(sockets):
             self._hear_notifications(read=True)
 
     def _hear_notifications(self, *, read: bool) -> bool:
