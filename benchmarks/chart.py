@@ -9,8 +9,8 @@ from benchmarks.results import Measure, Series, figure
 COLUMNS = 2
 MARGIN = 20
 PANEL = 440  # width
-LABEL = 112
-BAR = 250  # the longest bar's width
+LABEL = 120
+BAR = 240  # the longest bar's width
 LINE = 24
 HEADING = 52
 OUR_COLOUR, PEER_COLOUR, INK, FAINT_INK = "#0c7a56", "#b4bcc6", "#1f2328", "#59636e"

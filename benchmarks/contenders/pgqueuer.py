@@ -23,7 +23,7 @@ CONTENDER = Contender(
             best=[{"batch": 500}, {"batch": 1000}],
             slower=[{"batch": size} for size in (100, 250, 2000, 5000)],
         ),
-        "enqueue": Tuning(best=[{"chunk": 1000}], slower=[{"chunk": 10_000}, {}]),
+        "enqueue": Tuning(best=[{"chunk": 1000}, {"chunk": 10_000}], slower=[{}]),
         "pickup": Tuning(best=[{"batch": 1}], slower=[{"batch": 10}, {"batch": 500}]),
     },
 )
