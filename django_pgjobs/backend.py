@@ -34,7 +34,9 @@ class _Backend(BaseTaskBackend):
         super().__init__(alias, {"QUEUES": [], **params})
 
     def _prepare(self, task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Prepared:
-        self.validate_task(task)
+        # Ours were validated when built, and their plan checks what settings can change.
+        if not isinstance(task, Task):
+            self.validate_task(task)
         return plan_for(task).prepare(args, kwargs)
 
 

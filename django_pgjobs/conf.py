@@ -15,6 +15,7 @@ from django.utils.module_loading import import_string
 from django_pgjobs import options
 
 DAY = 86400.0
+MIN_PAYLOAD_LIMIT = 1024
 TASK_DEFAULTS = (
     "max_attempts",
     "max_crashes",
@@ -123,7 +124,7 @@ PARSERS: dict[str, options.Parser] = {
     "NOTIFY": options.flag,
     "CONTROL_DATABASE": options.optional(options.name),
     # PostgreSQL cannot take a statement of 1 GB, and quoting can double a value.
-    "MAX_PAYLOAD_SIZE": options.whole(1024, 256 * 1024 * 1024),
+    "MAX_PAYLOAD_SIZE": options.whole(MIN_PAYLOAD_LIMIT, 256 * 1024 * 1024),
     "KEEP_SUCCEEDED": options.optional(options.seconds),
     "KEEP_CANCELLED": options.optional(options.seconds),
     "KEEP_FAILED": options.optional(options.seconds),

@@ -13,14 +13,21 @@ from zoneinfo import ZoneInfo
 from django.db.models import Model, QuerySet
 from django.utils.functional import Promise
 
-from django_pgjobs.conf import get_config
+from django_pgjobs.conf import MIN_PAYLOAD_LIMIT, get_config
 from django_pgjobs.exceptions import PayloadError
 
 # A value that JSON lacks is stored as {TAG: kind, "value": ...}.
 TAG = "$pgjobs"
 MAX_DEPTH = 100
 
-_AS_IS = frozenset({str, int, bool, type(None)})
+_quote = json.encoder.encode_basestring_ascii
+_FLAT: dict[type, Callable[[Any], str]] = {
+    str: _quote,
+    int: repr,
+    bool: json.dumps,
+    type(None): json.dumps,
+}
+_AS_IS = frozenset(_FLAT)
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _loads = json.JSONDecoder().raw_decode
 
@@ -159,12 +166,29 @@ def encode_arguments(
     args: Sequence[Any], kwargs: Mapping[str, Any], name_of: Callable[[int | str], str]
 ) -> str:
     """Return a call's arguments as JSON. name_of() words a position or keyword for errors."""
+    if text := _encode_flat(args, kwargs):
+        return text
     try:
         positional = _values_to_json(enumerate(args), 0)
         named = _mapping_to_json(kwargs, 0) if kwargs else {}
     except _Refused as refused:
         raise refused.as_error(name_of(refused.path.pop(0))) from None
     return _serialize([positional, named], "The arguments")
+
+
+def _encode_flat(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+    """Write the usual call, of a few ids and strings, without the cost of starting an encoder."""
+    try:
+        positional = ",".join([_FLAT[type(value)](value) for value in args])
+        named = (
+            ",".join([f"{_quote(k)}:{_FLAT[type(v)](v)}" for k, v in kwargs.items()])
+            if kwargs
+            else ""
+        )
+    except (KeyError, ValueError):
+        return None
+    text = f"[[{positional}],{{{named}}}]"
+    return text if len(text) <= MIN_PAYLOAD_LIMIT and TAG not in named else None
 
 
 def decode(text: str) -> Any:

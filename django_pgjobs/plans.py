@@ -97,11 +97,9 @@ class Plan:
         if allowed and queue not in allowed:
             problem = f'Queue {queue!r} is not in PGJOBS["QUEUES"]. {suggest(queue, allowed)}'
             raise InvalidTask(f"{self.name}: {problem}")
-        # The backend has seen the task's own queue, but not one from OVERRIDES.
-        if queue != self.task.queue_name:
-            allowed = tuple(self.task.get_backend().queues)
-            if allowed and queue not in allowed:
-                raise InvalidTask(f"{self.name}: Queue {queue!r} is not in the backend's QUEUES.")
+        # Django checks this when a task is built, which is before OVERRIDES apply.
+        if (allowed := tuple(self.task.get_backend().queues)) and queue not in allowed:
+            raise InvalidTask(f"{self.name}: Queue {queue!r} is not in the backend's QUEUES.")
         if self.options.atomic:
             refuse_async_atomic(self.task.func, self.name)
             level = connections[queue_alias()].settings_dict["OPTIONS"].get("isolation_level")

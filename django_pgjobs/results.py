@@ -3,8 +3,8 @@
 import asyncio
 import re
 import time
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
@@ -46,7 +46,19 @@ _STATUSES = {
     Status.FAILED: TaskResultStatus.FAILED,
     Status.CANCELLED: TaskResultStatus.FAILED,
 }
-_READY = TaskResultStatus.READY
+_WHEN_NEW: dict[str, Callable[[Any], Any]] = {
+    "status": lambda result: TaskResultStatus.READY,
+    "args": lambda result: payload.decode(result._arguments_json)[0],
+    "kwargs": lambda result: payload.decode(result._arguments_json)[1],
+    "backend": lambda result: result.task.backend,
+    "errors": lambda result: [],
+    "worker_ids": lambda result: [],
+    **dict.fromkeys(
+        ("started_at", "finished_at", "last_attempted_at", "progress", "_return_value"),
+        lambda result: None,
+    ),
+}
+_set = object.__setattr__
 _RESULT_ID = re.compile(r"([0-9]{1,18})-([0-9a-f]+)")
 
 
@@ -60,6 +72,16 @@ class Result(TaskResultBase[P, R]):  # type: ignore[misc]  # The stubs omit froz
     errors: list[Error]  # type: ignore[assignment]
     # The latest report, with the keys done, total and message.
     progress: dict[str, Any] | None = None
+    _arguments_json: str = field(default="", repr=False, compare=False)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """Fill in a field that new() left out. Most results of enqueue_many() go unread."""
+            if name not in _WHEN_NEW:
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            _set(self, name, value := _WHEN_NEW[name](self))
+            return value
 
     def __post_init__(self) -> None:
         """Skip Django's normalization, which refuses UUIDs and dates."""
@@ -122,7 +144,7 @@ class Result(TaskResultBase[P, R]):  # type: ignore[misc]  # The stubs omit froz
 
 def update(result: Result[..., Any], **values: Any) -> None:
     for name, value in values.items():
-        object.__setattr__(result, name, value)
+        _set(result, name, value)
 
 
 def local_time(timestamp: float) -> datetime:
@@ -149,21 +171,12 @@ def new(
         task = variant(task, queue_name=template.queue_name, priority=template.priority)
     if template.run_in is not None:
         task = variant(task, run_after=enqueued_at + timedelta(seconds=template.run_in))
-    args, kwargs = payload.decode(arguments_json)
-    return cls(
-        task=task,
-        id=result_id,
-        status=_READY,
-        enqueued_at=enqueued_at,
-        started_at=None,
-        finished_at=None,
-        last_attempted_at=None,
-        args=args,
-        kwargs=kwargs,
-        backend=template.backend,
-        errors=[],
-        worker_ids=[],
-    )
+    result = object.__new__(cls)
+    _set(result, "task", task)
+    _set(result, "id", result_id)
+    _set(result, "enqueued_at", enqueued_at)
+    _set(result, "_arguments_json", arguments_json)
+    return result
 
 
 def from_job(job: "Job") -> Result[..., Any]:
@@ -186,7 +199,7 @@ def from_job(job: "Job") -> Result[..., Any]:
     result: Result[..., Any] = Result(
         task=task,
         id=job.result_id,
-        status=_STATUSES.get(Status(job.status), _READY),
+        status=_STATUSES.get(Status(job.status), TaskResultStatus.READY),
         enqueued_at=job.enqueued_at,
         started_at=history[0].started_at if history else last_attempted_at,
         finished_at=job.finished_at,
@@ -238,5 +251,5 @@ def _missing_task(name: str) -> AnyTask:
     blank = object.__new__(Task)
     values = {"func": unknown_task, "takes_context": False, "definition": Definition(name, {}, {})}
     for key, value in (values | dict.fromkeys((*options.DJANGOS, "backend"))).items():
-        object.__setattr__(blank, key, value)
+        _set(blank, key, value)
     return blank

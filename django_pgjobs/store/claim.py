@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Collection, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from django_pgjobs.states import SUSPECT_AFTER, Budget
@@ -27,7 +28,6 @@ class Lane(NamedTuple):
 class Claim(NamedTuple):
     """A claimed job. Times are seconds since the epoch."""
 
-    position: int
     id: int
     token: int
     secret: str
@@ -57,6 +57,9 @@ class Claim(NamedTuple):
     def budget(self) -> Budget:
         return Budget(*self[-len(Budget._fields) :])  # type: ignore[arg-type]
 
+
+_ID = itemgetter(Claim._fields.index("id"))
+_LANE = itemgetter(Claim._fields.index("queue_name"), Claim._fields.index("priority"))
 
 _READY = f"status = 'ready' AND losses < {SUSPECT_AFTER}"
 _SUSPECT = f"""
@@ -95,13 +98,13 @@ _SURVEY_NAMED = _survey(
 )
 
 _TAKE = f"""
-UPDATE django_pgjobs_job job SET
-    status = 'running', token = %(token)s, worker_id = %(worker_id)s, attempts = attempts + 1,
-    locked_at = now(), heartbeat = now(),
+UPDATE django_pgjobs_job SET
+    status = 'running', token = %(token)s # id, worker_id = %(worker_id)s,
+    attempts = attempts + 1, locked_at = now(), heartbeat = now(),
     heartbeat_interval = %(heartbeat_interval)s, lease = %(lease)s
-FROM chosen WHERE job.ctid = chosen.location
+WHERE ctid = ANY(ARRAY(SELECT location FROM chosen))
 RETURNING
-    chosen.position, id, token, secret, task_name, queue_name, priority, backend,
+    id, token, secret, task_name, queue_name, priority, backend,
     CASE WHEN {_SMALL} THEN arguments_json::text END, CASE WHEN {_SMALL} THEN meta_json::text END,
     attempts, attempted_at IS NOT NULL,
     date_part('epoch', enqueued_at), date_part('epoch', run_after), date_part('epoch', locked_at),
@@ -134,7 +137,7 @@ WITH seen AS MATERIALIZED (
         LIMIT %(limit)s
     ) candidate
 ), chosen AS (
-    SELECT * FROM seen
+    SELECT location FROM seen
     WHERE position <= %(slots)s OR position < (
         SELECT coalesce(min(position), %(limit)s + 1) FROM seen WHERE NOT reservable
     )
@@ -144,7 +147,7 @@ WITH seen AS MATERIALIZED (
 
 _CLAIM_SUSPECT = f"""
 WITH chosen AS MATERIALIZED (
-    SELECT ctid AS location, 1 AS position FROM django_pgjobs_job WHERE {_SUSPECT} AND {_UNEXPIRED}
+    SELECT ctid AS location FROM django_pgjobs_job WHERE {_SUSPECT} AND {_UNEXPIRED}
     ORDER BY priority DESC, id LIMIT 1
     FOR UPDATE SKIP LOCKED
 )
@@ -153,6 +156,7 @@ WITH chosen AS MATERIALIZED (
 
 
 def new_token() -> int:
+    """Return a token for one statement. Each job's own is this XOR its id."""
     return secrets.randbits(63)
 
 
@@ -186,7 +190,12 @@ def claim(
         "limit": slots + reserve,
         "short_tasks": list(short_tasks),
     }
-    return sorted(db.query(_CLAIM, owner._asdict() | params))
+    rows = db.query(_CLAIM, owner._asdict() | params)
+    rows.sort(key=_ID)
+    if len(lanes) > 1:
+        order = {lane[:2]: n for n, lane in enumerate(lanes)}
+        rows.sort(key=lambda row: order[_LANE(row)])
+    return rows
 
 
 def claim_suspect(db: Database, owner: Owner, token: int, queues: Sequence[str]) -> list[Row]:

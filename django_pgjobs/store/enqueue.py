@@ -3,7 +3,10 @@
 import json
 from collections.abc import Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
+
+from psycopg import sql
 
 from django_pgjobs.store.db import Database, integers, lines, unlines
 
@@ -69,15 +72,6 @@ WITH inserted AS (
 SELECT array_agg(id ORDER BY id), statement_timestamp() FROM inserted
 """
 
-# The common case has a statement of its own, as this one is planned in half the time.
-_INSERT_READY = f"""
-{_INSERT} VALUES (
-    {", ".join(f"%({column})s" for column in _COPIED.split(", "))},
-    'ready', NULL, NULL, %(on_failure)s, %(secret)s, %(arguments)s, %(meta)s
-)
-RETURNING id, enqueued_at
-"""
-
 # Follows a CTE named `changed` that returns whole job rows. Sharing the statement that ends
 # a job is what makes its on_failure task exactly once.
 INSERT_HANDLERS = f"""
@@ -106,7 +100,7 @@ def insert(
     moments = (first.run_at, first.run_in, first.expires_at, first.expires_in)
     if len(templates) == 1 and moments == (None, None, None, None):
         job = {"secret": secrets[0], "arguments": arguments[0], "meta": metas[0]}
-        [(job_id, now)] = db.query(_INSERT_READY, first._asdict() | job)
+        [(job_id, now)] = db.query(_insert_ready(first), job)
         return [job_id], now
     kinds: dict[Template, int] = {}
     params = {
@@ -118,3 +112,17 @@ def insert(
     }
     [(ids, now)] = db.query(_INSERT_MANY, params)
     return ids, now
+
+
+@lru_cache(maxsize=256)
+def _insert_ready(template: Template) -> str:
+    """Return the statement for the common case, with all that its jobs share already quoted."""
+    shared = {column: getattr(template, column) for column in _COPIED.split(", ")}
+    shared |= {"status": "ready", "on_failure_json": template.on_failure}
+    given = {column: value for column, value in shared.items() if value is not None}
+    values = ", ".join(sql.Literal(value).as_string() for value in given.values())
+    return f"""
+    INSERT INTO django_pgjobs_job ({", ".join(given)}, secret, arguments_json, meta_json)
+    VALUES ({values.replace("%", "%%")}, %(secret)s, %(arguments)s, %(meta)s)
+    RETURNING id, enqueued_at
+    """
