@@ -1,0 +1,77 @@
+"""The list of workers and a worker's page."""
+
+from typing import Any
+from urllib.parse import urlencode
+
+from django.contrib import admin
+from django.contrib.postgres.expressions import ArraySubquery
+from django.db.models import OuterRef, QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html, format_html_join
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_pgjobs.admin import display
+from django_pgjobs.admin.base import ReadOnlyAdmin
+from django_pgjobs.models import Job, Worker
+from django_pgjobs.states import Status
+
+LINKED_JOBS = 5
+
+_COLUMNS = ("id", "state", "last_heartbeat", "serves", "slots", "running", "started")
+_DETAILS = ("hostname", "process_id", "processes", "threads", "heartbeat_interval", "lease")
+
+
+class WorkerAdmin(ReadOnlyAdmin):
+    actions = None
+    list_display = _COLUMNS
+    ordering = ["id"]
+    fields = readonly_fields = _COLUMNS + _DETAILS
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        jobs = Job.objects.filter(status=Status.RUNNING, worker_id=OuterRef("pk")).order_by("pk")
+        ids = ArraySubquery(jobs.values("pk"))
+        workers: QuerySet[Any] = super().get_queryset(request).annotate(job_ids=ids)
+        return workers
+
+    started = display.time_column(Worker, "started_at")
+
+    @admin.display(description=_("status"), ordering="stopping")
+    def state(self, worker: Any) -> str:
+        if worker.stopping:
+            return display.badge("stopping", _("Stopping"))
+        if worker.heartbeat_age.total_seconds() > worker.lease:
+            return display.badge("overdue", _("Silent"))
+        return display.badge("serving", _("Serving"))
+
+    @admin.display(description=_("heartbeat"), ordering="heartbeat")
+    def last_heartbeat(self, worker: Any) -> str | None:
+        return display.heartbeat(worker.heartbeat_age, worker.lease)
+
+    @admin.display(description=_("queues"), ordering="queues")
+    def serves(self, worker: Worker) -> str:
+        return worker.queues.replace(",", ", ") or gettext("All queues")
+
+    @admin.display(description=_("slots"))
+    def slots(self, worker: Worker) -> int:
+        return worker.processes * worker.threads
+
+    @admin.display(description=_("process ID"))
+    def process_id(self, worker: Worker) -> str:
+        return str(worker.pid)
+
+    @admin.display(description=_("running jobs"))
+    def running(self, worker: Any) -> str:
+        if not worker.job_ids:
+            return "0"
+        query = urlencode({"status": Status.RUNNING, "worker_id": worker.pk})
+        first = [(self.url("job_change", pk), pk) for pk in worker.job_ids[:LINKED_JOBS]]
+        return format_html(
+            "{} ({}{})",
+            display.link(f"{self.url('job_changelist')}?{query}", len(worker.job_ids)),
+            format_html_join(", ", '<a href="{}">#{}</a>', first),
+            ", …" if len(worker.job_ids) > LINKED_JOBS else "",
+        )

@@ -1,0 +1,104 @@
+import json
+import re
+import sys
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils.html import escape
+
+from django_pgjobs.models import Checkpoint
+from tests.admin.rows import (
+    JOBS,
+    WORKERS,
+    act,
+    html,
+    make_attempts,
+    make_job,
+    make_worker,
+    page_of,
+    status_of,
+)
+
+
+def test_the_page_shows_values_progress_and_evidence(admin_client):
+    values = {
+        "arguments_json": '[[1e16],{"b":"\\u0000","a":2}]',
+        "result_json": '"the result"',
+        "meta_json": '{"tenant":7}',
+    }
+    progress = json.dumps({"done": 3, "total": 8, "message": "resizing"})
+    job = make_job("failed", reason="stall", message="It hung.", progress_json=progress, **values)
+    Checkpoint.objects.create(job=job, state_json='{"row":300}')
+    make_attempts(job, 2, reason="crash", signal=11, peak_memory=300 * 2**20)
+    page = html(admin_client, page_of(job))
+    for text in (*values.values(), '{"row":300}', job.result_id, "Stalled", "It hung.", "resizing"):
+        assert escape(text) in page
+    for text in ("Crashed", "SIGSEGV (11)", "300.0\xa0MB", "traceback 1.", "traceback 2."):
+        assert text in page
+    assert '<progress value="3" max="8">' in page
+
+
+def test_large_values_are_cut_in_the_database(admin_client):
+    large = json.dumps([["x" * 16_000_000], {}])
+    job = make_job("succeeded", arguments_json=large, result_json=large[:50_000] + '"]]')
+    with CaptureQueriesContext(connection) as queries:
+        page = html(admin_client, page_of(job))
+    assert len(page) < 60_000
+    assert "The whole is 15.3\xa0MB." in page
+    (sql,) = [query["sql"] for query in queries if "arguments_json" in query["sql"]]
+    assert "LEFT(" in sql
+
+
+def test_ten_thousand_attempts_come_a_page_at_a_time(admin_client):
+    job = make_job("failed")
+    make_attempts(job, 10_000)
+
+    def shown(**query):
+        page = html(admin_client, page_of(job), query)
+        return [int(number) for number in re.findall(r"traceback (\d+)\.", page)]
+
+    assert shown() == shown(attempts="\0") == list(range(10_000, 9_980, -1))
+    assert shown(attempts=500) == shown(attempts=10**30) == list(range(20, 0, -1))
+    assert "?attempts=2#attempts" in html(admin_client, page_of(job))
+
+
+@pytest.mark.django_db(transaction=True)  # So that what follows a commit runs too.
+@pytest.mark.parametrize("name", ["os.system", "this.s", "deleted.long.ago"])
+def test_an_unknown_task_or_codec_is_shown_and_never_loaded(admin_client, tmp_path, name):
+    call = [[f"touch {tmp_path}/ran", {"$pgjobs": "codec", "name": "gone", "value": 1}], {}]
+    job = make_job("failed", task_name=name, arguments_json=json.dumps(call))
+    assert name in html(admin_client, JOBS)
+    assert escape('"name": "gone"') in html(admin_client, page_of(job))
+    for action, status in (("requeue", "ready"), ("cancel", "cancelled")):
+        act(admin_client, action, [job])
+        assert status_of(job) == status
+    assert "this" not in sys.modules
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("key", ["%00", "9" * 30, "x"])
+@pytest.mark.parametrize("base", [JOBS, WORKERS])
+def test_an_odd_id_is_not_found(admin_client, base, key):
+    assert "Perhaps it was deleted" in admin_client.get(f"{base}{key}/change/", follow=True).text
+
+
+def test_every_page_shows_text_as_text_and_has_nothing_inline(admin_client):
+    text = '"><marquee>{0}%s'
+    document = json.dumps(text)
+    worker = make_worker(text, hostname=text, queues=text)
+    fields = {"task_name": text, "queue_name": text, "message": text, "worker_id": worker.pk}
+    fields |= dict.fromkeys(["arguments_json", "meta_json", "result_json"], document)
+    fields["progress_json"] = json.dumps({"done": 1, "total": 2, "message": text})
+    running, failed = make_job("running", **fields), make_job("failed", **fields)
+    orphan = make_job("running", **fields | {"worker_id": f"{text}!"})
+    Checkpoint.objects.create(job=failed, state_json=document)
+    make_attempts(failed, worker_id=text, exception=text, message=text * 20, traceback=text)
+    worker_page = admin_client.get(WORKERS).context["cl"].url_for_result(worker)
+    urls = [JOBS, WORKERS, worker_page, page_of(failed, "delete"), page_of(failed, "history")]
+    pages = [html(admin_client, url) for url in [*urls, *map(page_of, (running, failed, orphan))]]
+    pages.append(act(admin_client, "delete_selected", [failed]).text)
+    for page in pages:
+        assert "&lt;marquee&gt;" in page
+        assert "<marquee" not in page
+        assert not re.search(r"<style|<script(?![^>]*\bsrc=)|\s(style|on[a-z]+)=", page)

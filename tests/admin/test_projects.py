@@ -1,0 +1,73 @@
+"""The admin in projects that are set up in other ways."""
+
+import pytest
+from django.contrib import admin
+from django.urls import path
+
+from django_pgjobs.admin import JobAdmin, WorkerAdmin
+from django_pgjobs.models import Job, Worker
+from tests.admin.rows import (
+    JOBS,
+    WORKERS,
+    act,
+    html,
+    make_attempts,
+    make_job,
+    make_worker,
+    page_of,
+    status_of,
+)
+
+site = admin.AdminSite(name="ops")
+site.register(Job, JobAdmin)
+site.register(Worker, WorkerAdmin)
+urlpatterns = [path("admin/", admin.site.urls), path("ops/", site.urls)]
+
+
+class ReplicaRouter:
+    """Sends reads of jobs to an alias that does not exist, so that any such read fails."""
+
+    def db_for_read(self, model, **hints):
+        return "replica" if model._meta.app_label == "django_pgjobs" else None
+
+
+def test_nothing_is_read_from_a_replica(admin_client, settings):
+    make_worker("a")
+    running, failed, done = make_job("running"), make_job("failed"), make_job("succeeded")
+    make_attempts(failed)
+    settings.DATABASE_ROUTERS = [ReplicaRouter()]
+    for url in (JOBS, WORKERS, f"{WORKERS}a/change/", page_of(running), page_of(done, "delete")):
+        html(admin_client, url)
+    assert "traceback 1." in html(admin_client, page_of(failed))
+    admin_client.post(page_of(done, "delete"), {"post": "yes"})
+    act(admin_client, "requeue", [failed, running])
+    admin_client.post(page_of(failed, "cancel"))
+    assert "Delete 1 finished job" in act(admin_client, "delete_selected", [failed]).text
+    act(admin_client, "delete_selected", [failed], post="yes")
+    assert [status_of(job) for job in (running, failed, done)] == ["running", None, None]
+
+
+@pytest.mark.urls(__name__)
+def test_links_stay_on_a_custom_site(admin_client):
+    make_worker()
+    job = make_job("running")
+    for page in ("job/", "worker/", f"job/{job.pk}/change/"):
+        assert '"/admin/' not in html(admin_client, f"/ops/django_pgjobs/{page}")
+    response = admin_client.post(f"/ops/django_pgjobs/job/{job.pk}/cancel/")
+    assert response.url == f"/ops/django_pgjobs/job/{job.pk}/change/"
+
+
+def test_pages_work_with_naive_times_and_grouped_numbers(admin_client, settings):
+    settings.USE_TZ, settings.USE_THOUSAND_SEPARATOR = False, True
+    job = make_job("running", id=1234567, progress_json='{"done":1500,"total":3000,"message":""}')
+    assert '<progress value="1500" max="3000">' in html(admin_client, JOBS)
+    assert page_of(job, "cancel") in html(admin_client, page_of(job))
+
+
+def test_the_app_works_without_the_admin(commands):
+    code = (
+        "import sys; from django.core.management import call_command; call_command('check');"
+        "print('imported:', 'django_pgjobs.admin' in sys.modules)"
+    )
+    settings = {"INSTALLED_APPS": ["django_pgjobs"], "ROOT_URLCONF": None, "MIDDLEWARE": []}
+    assert "imported: False" in commands.run("shell", "-c", code, settings=settings)
