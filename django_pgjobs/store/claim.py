@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from django_pgjobs.states import SUSPECT_AFTER, Budget
 from django_pgjobs.store.db import Database, Row, integers
+from django_pgjobs.store.prepared import Repeated
 
 
 class Owner(NamedTuple):
@@ -79,7 +80,7 @@ def _head(condition: str) -> str:
 
 def _survey(first: str, following: str) -> str:
     # DISTINCT would read every ready job; this hops from each lane's head to the next.
-    return f"""
+    return Repeated(f"""
     WITH RECURSIVE lane AS (
         {first} UNION ALL SELECT head.* FROM lane, LATERAL {_head(following)} head
     )
@@ -88,7 +89,7 @@ def _survey(first: str, following: str) -> str:
         SELECT NULL, priority, id FROM django_pgjobs_job WHERE {_SUSPECT}
         ORDER BY priority DESC, id LIMIT 1
     )
-    """
+    """)
 
 
 _SURVEY_ALL = _survey(_head("true"), "(queue_name, priority) > (lane.queue_name, lane.priority)")
@@ -99,7 +100,7 @@ _SURVEY_NAMED = _survey(
 
 _TAKE = f"""
 UPDATE django_pgjobs_job SET
-    status = 'running', token = %(token)s # id, worker_id = %(worker_id)s,
+    status = 'running', token = %(token)s::int8 # id, worker_id = %(worker_id)s,
     attempts = attempts + 1, locked_at = now(), heartbeat = now(),
     heartbeat_interval = %(heartbeat_interval)s, lease = %(lease)s
 WHERE ctid = ANY(ARRAY(SELECT location FROM chosen))
@@ -117,7 +118,7 @@ RETURNING
 # walks the lanes in the order given, each from its cursor, and stops locking at the limit.
 # The row comparison keeps the planner off the primary key, which could also order by id.
 # MATERIALIZED keeps it from running the scan twice and taking more than the limit.
-_CLAIM = f"""
+_CLAIM = Repeated(f"""
 WITH seen AS MATERIALIZED (
     SELECT *, row_number() OVER () AS position FROM (
         SELECT job.*
@@ -134,16 +135,16 @@ WITH seen AS MATERIALIZED (
             ORDER BY priority, id
             FOR UPDATE SKIP LOCKED
         ) job
-        LIMIT %(limit)s
+        LIMIT %(limit)s::int8
     ) candidate
 ), chosen AS (
     SELECT location FROM seen
     WHERE position <= %(slots)s OR position < (
-        SELECT coalesce(min(position), %(limit)s + 1) FROM seen WHERE NOT reservable
+        SELECT coalesce(min(position), %(limit)s::int8 + 1) FROM seen WHERE NOT reservable
     )
 )
 {_TAKE}
-"""
+""")
 
 _CLAIM_SUSPECT = f"""
 WITH chosen AS MATERIALIZED (

@@ -17,6 +17,7 @@ from psycopg.adapt import Transformer
 
 from django_pgjobs.conf import Config
 from django_pgjobs.store.db import Row, queue_alias
+from django_pgjobs.store.prepared import Repeated
 from django_pgjobs.text import describe
 
 READ_ONLY = "25006"
@@ -56,6 +57,7 @@ class ControlConnection:
         self.disturbances = 0
         self._connection: psycopg.Connection[Any] | None = None
         self._preamble = b""
+        self._prepared: set[str] = set()
         self._dials: list[float] = []
         self._answers: SimpleQueue[psycopg.Connection[Any] | Exception] = SimpleQueue()
 
@@ -110,6 +112,7 @@ class ControlConnection:
 
     def _configure(self, connection: psycopg.Connection[Any]) -> None:
         self._preamble = b""
+        self._prepared.clear()
         [(backend_pid, read_only)] = self.query(_SERVER)
         if read_only:
             raise ControlError("the server is read-only", READ_ONLY)
@@ -127,7 +130,7 @@ class ControlConnection:
         }
         if self.direct:
             settings |= {"default_transaction_isolation": "read committed"}
-            settings |= {"idle_session_timeout": 0}
+            settings |= {"idle_session_timeout": 0, "plan_cache_mode": "force_generic_plan"}
             self.query("".join(f"SET {name} = '{value}';" for name, value in settings.items()))
         else:
             local = "".join(f"SET LOCAL {name} = '{value}';" for name, value in settings.items())
@@ -147,6 +150,11 @@ class ControlConnection:
     def query(self, sql: str, params: Mapping[str, Any] | None = None) -> list[Row]:
         connection = self._open()
         self._discard_spares()
+        if self.direct and isinstance(sql, Repeated):
+            if sql not in self._prepared:
+                self.query(sql.prepare)
+                self._prepared.add(sql)
+            sql = sql.execute
         statement = psycopg.ClientCursor(connection).mogrify(sql, params).encode()
         began = time.monotonic()
         try:

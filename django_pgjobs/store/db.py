@@ -5,7 +5,10 @@ from typing import Any, Protocol
 
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connections, router
+from django.db import Error, connections, router
+
+from django_pgjobs.store import prepared
+from django_pgjobs.store.prepared import Repeated
 
 Row = tuple[Any, ...]
 
@@ -33,6 +36,13 @@ class DjangoDatabase:
 
     def query(self, sql: str, params: Mapping[str, Any] | None = None) -> list[Row]:
         with self.connection.cursor() as cursor:
+            if isinstance(sql, Repeated) and prepared.is_usable(self.connection, sql):
+                try:
+                    cursor.execute(sql.execute, params)
+                    return list(cursor.fetchall())
+                except Error as error:
+                    if not prepared.was_dropped(self.connection, error):
+                        raise
             cursor.execute(sql, params)
             return list(cursor.fetchall())
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from psycopg import sql
 
 from django_pgjobs.store.db import Database, integers, lines, unlines
+from django_pgjobs.store.prepared import Repeated
 
 
 class Template(NamedTuple):
@@ -121,8 +122,8 @@ def _insert_ready(template: Template) -> str:
     shared |= {"status": "ready", "on_failure_json": template.on_failure}
     given = {column: value for column, value in shared.items() if value is not None}
     values = ", ".join(sql.Literal(value).as_string() for value in given.values())
-    return f"""
+    return Repeated(f"""
     INSERT INTO django_pgjobs_job ({", ".join(given)}, secret, arguments_json, meta_json)
     VALUES ({values.replace("%", "%%")}, %(secret)s, %(arguments)s, %(meta)s)
     RETURNING id, enqueued_at
-    """
+    """)
