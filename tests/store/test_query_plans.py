@@ -1,0 +1,236 @@
+"""Each hot statement reads little of a large table, whatever the planner believes about it."""
+
+from typing import NamedTuple
+
+import pytest
+
+from django_pgjobs.states import Status
+from django_pgjobs.store import claim, fence, finish, heartbeat, prune, reap, schedule
+from django_pgjobs.store.prepared import Repeated
+from tests.support.store import OWNER, WORKER, control_connection, ended, key_of, take
+
+# This wraps each test in a transaction of Django's own connection, and so leaves the table alone.
+pytestmark = pytest.mark.django_db
+
+JOBS, ATTEMPTS, CHECKPOINTS = TABLES = [
+    f"django_pgjobs_{name}" for name in ("job", "attempt", "checkpoint")
+]
+ROWS = 200_000
+RUNNING = 20
+BATCH = 10
+# The smallest group of rows that a statement might wrongly walk is a hundred times this.
+FEW = 10 * RUNNING
+PAGES_PER_ROW = 8
+SPARE_PAGES = 30
+
+# A tenth of the rows each, oldest first: status, queue, run_after, expires_at and finished_at.
+GROUPS = [
+    *["'succeeded', 'default', NULL, NULL, now() - interval '9 days'"] * 2,
+    "'succeeded', 'default', NULL, NULL, now()",
+    "'failed', 'default', NULL, NULL, now() - interval '40 days'",
+    "'scheduled', 'default', now() + interval '1 day', NULL, NULL",
+    "'scheduled', 'default', now() - interval '1 hour', NULL, NULL",
+    "'ready', 'backlog', NULL, now() + interval '1 day', NULL",
+    "'ready', 'backlog', NULL, NULL, NULL",
+    *["'ready', 'default', NULL, NULL, NULL"] * 2,
+]
+# What the table held when it was last analysed.
+EARLIER = {"empty": [], "all finished": GROUPS[2:3], "all ready": GROUPS[-1:]}
+
+
+class Explaining:
+    """A Database that measures each statement, undoes it, and then runs it."""
+
+    def __init__(self, db):
+        self.db = db
+        self.scans = []
+
+    def query(self, sql, params=None):
+        measured = sql
+        if isinstance(sql, Repeated):
+            # The plan that counts is the one that the connection has cached.
+            self.rehearse(sql, params)
+            measured = sql.execute
+        explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {measured}"
+        [([explained],)] = self.rehearse(explain, params)
+        self.scans += scans_in(explained["Plan"])
+        return self.db.query(sql, params)
+
+    def rehearse(self, sql, params):
+        self.db.query("BEGIN")
+        try:
+            return self.db.query(sql, params)
+        finally:
+            self.db.query("ROLLBACK")
+
+    def assert_read_little(self, *indexes):
+        assert self.scans
+        assert [scan for scan in self.scans if scan.rows > FEW or scan.wasted_pages > 0] == []
+        assert set(indexes) <= {scan.index for scan in self.scans}
+
+
+class Scan(NamedTuple):
+    kind: str
+    index: str | None
+    rows: float
+    # Entries that an index rejects by itself show only as pages.
+    wasted_pages: float
+
+
+def scans_in(node):
+    children = node.get("Plans", [])
+    if node.get("Relation Name") in TABLES and node["Node Type"].endswith("Scan"):
+        removed = sum(count for name, count in node.items() if name.startswith("Rows Removed"))
+        rows = (node["Actual Rows"] + removed) * node["Actual Loops"]
+        pages = pages_of(node) - sum(map(pages_of, children))
+        allowed = PAGES_PER_ROW * (rows + node["Actual Loops"]) + SPARE_PAGES
+        yield Scan(node["Node Type"], node.get("Index Name"), rows, pages - allowed)
+    for child in children:
+        yield from scans_in(child)
+
+
+def pages_of(node):
+    return node["Shared Hit Blocks"] + node["Shared Read Blocks"]
+
+
+def fill(db, groups):
+    for values in groups:
+        db.query(f"""
+            INSERT INTO {JOBS} (
+                status, queue_name, run_after, expires_at, finished_at, task_name, priority,
+                backend, secret, max_attempts, max_crashes, timeout, stop_grace, arguments_json
+            )
+            SELECT {values}, 'task', 0, 'default', 'a', 5, 3, 3600, 2, '[[],{{}}]'
+            FROM generate_series(1, {ROWS // len(GROUPS)})
+        """)
+
+
+def add_histories(db):
+    db.query(f"""
+        INSERT INTO {ATTEMPTS} (
+            job_id, number, worker_id, started_at, ended_at, reason, charged, exception, message,
+            traceback
+        )
+        SELECT id, 1, 'w', now(), now(), 'error', true, '', '', ''
+        FROM {JOBS} WHERE status = 'failed';
+        INSERT INTO {CHECKPOINTS} SELECT job_id, '1' FROM {ATTEMPTS}
+    """)
+
+
+def cache_plans(db):
+    """Use the connection before the table grows, as a worker that has been idle would have."""
+    for queues in ([], ["default"]):
+        claim.survey(db, queues)
+    claim.claim(db, OWNER, 1, [claim.Lane("unused", 0, 0)], slots=1)
+    claim.claim_suspect(db, OWNER, 1, [])
+    heartbeat.renew(db, WORKER, [], has_lock=False, stopping=False)
+    finish.succeed(db, [(0, 0)], [None], [None])
+    reap.first_look(db, [], [], BATCH)
+    schedule.promote(db, BATCH)
+    prune.prune(db, Status.CANCELLED, 0, BATCH)
+
+
+def set_autovacuum(db, enabled):
+    for table in TABLES:
+        change = "RESET (autovacuum_enabled)" if enabled else "SET (autovacuum_enabled = off)"
+        db.query(f"ALTER TABLE {table} {change}")
+
+
+def forget_everything(db):
+    db.query(f"TRUNCATE {', '.join(TABLES)}, django_pgjobs_worker")
+    # TRUNCATE resets the row counts, but keeps the statistics of the columns.
+    db.query(f"DELETE FROM pg_statistic WHERE starelid = ANY('{{{','.join(TABLES)}}}'::regclass[])")
+
+
+@pytest.fixture(scope="module", params=["fresh", "none", *EARLIER])
+def large(request, django_db_setup, django_db_blocker):
+    """A large table with such statistics."""
+    analyse = f"ANALYZE {', '.join(TABLES)}"
+    with django_db_blocker.unblock(), control_connection() as db:
+        set_autovacuum(db, False)
+        forget_everything(db)
+        if request.param in EARLIER:
+            fill(db, EARLIER[request.param])
+            db.query(analyse)
+        cache_plans(db)
+        fill(db, GROUPS)
+        add_histories(db)
+        if request.param == "fresh":
+            db.query(analyse)
+        yield db
+        forget_everything(db)
+        set_autovacuum(db, True)
+
+
+@pytest.fixture
+def running(large):
+    jobs = take(large, RUNNING, ["default"])
+    yield jobs
+    finish.succeed(large, [key_of(job) for job in jobs], [None] * RUNNING, [None] * RUNNING)
+
+
+@pytest.fixture
+def measured(large):
+    return Explaining(large)
+
+
+@pytest.mark.parametrize("queues", [[], ["default", "backlog", "unused"]], ids=["all", "named"])
+def test_survey(measured, queues):
+    lanes, _ = claim.survey(measured, queues)
+    assert sorted(lane.queue_name for lane in lanes) == ["backlog", "default"]
+    measured.assert_read_little("pgjobs_job_ready")
+
+
+def test_claim(large, measured):
+    lanes = [claim.Lane(queue, 0, 0) for queue in ("unused", "default", "backlog")]
+    rows = claim.claim(measured, OWNER, 1, lanes, slots=2, reserve=8, short_tasks=["task"])
+    finish.put_back_unseen(large, [1])
+    assert len(rows) == BATCH
+    measured.assert_read_little("pgjobs_job_ready")
+
+
+def test_claim_of_a_suspect(measured):
+    assert claim.claim_suspect(measured, OWNER, 1, ["default"]) == []
+    measured.assert_read_little("pgjobs_job_suspect")
+
+
+def test_heartbeat(measured, running):
+    beats = [heartbeat.Beat(key_of(job)) for job in running]
+    assert len(heartbeat.renew(measured, WORKER, beats, has_lock=False, stopping=False)) == RUNNING
+    assert len(fence.inspect(measured, [key_of(job) for job in running])) == RUNNING
+    measured.assert_read_little()
+
+
+def test_succeed(measured, running):
+    keys = [key_of(job) for job in running]
+    assert len(finish.succeed(measured, keys, ["1"] * RUNNING, [None] * RUNNING)) == RUNNING
+    measured.assert_read_little()
+
+
+def test_end(measured, running):
+    assert len(finish.end(measured, [ended(job, final=True) for job in running])) == RUNNING
+    measured.assert_read_little()
+
+
+def test_put_back(large, measured):
+    claim.claim(large, OWNER, 2, [claim.Lane("default", 0, 0)], slots=RUNNING)
+    assert len(finish.put_back_unseen(measured, [2])) == RUNNING
+    measured.assert_read_little("pgjobs_job_running")
+
+
+def test_first_look(measured, running):
+    assert len(reap.first_look(measured, [OWNER.worker_id], [], 500)) == RUNNING
+    measured.assert_read_little("pgjobs_job_running")
+
+
+def test_promote(measured):
+    assert schedule.promote(measured, BATCH).promoted == BATCH
+    measured.assert_read_little("pgjobs_job_scheduled", "pgjobs_job_expiring")
+
+
+@pytest.mark.parametrize(
+    ("status", "count"), [(Status.SUCCEEDED, BATCH), (Status.FAILED, BATCH), (Status.CANCELLED, 0)]
+)
+def test_prune(measured, status, count):
+    assert prune.prune(measured, status, 7 * 86400, BATCH) == count
+    measured.assert_read_little("pgjobs_job_finished")
