@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime, timedelta
 from functools import cache
+from importlib import import_module
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -32,6 +33,7 @@ from django_pgjobs.compat import (
     task_backends,
 )
 from django_pgjobs.conf import has_tasks_setting
+from django_pgjobs.exceptions import UnknownTask
 from django_pgjobs.options import Duration, JobOptions, TaskOptions
 from django_pgjobs.plans import Definition, Prepared, plan_for, refuse_async_atomic
 from django_pgjobs.registry import AnyTask
@@ -43,6 +45,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 DEFAULT_BACKEND = "django_pgjobs.backend.PostgresBackend"
+_PER_JOB = (*options.DJANGOS, "backend")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +119,8 @@ class Task(TaskBase[P, R]):
         return backend_named(self.backend)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.module_path, self.backend, self.definition.chosen)
+        values = {key: getattr(self, key) for key in _PER_JOB}
+        return _unpickle, (self.func.__module__, self.name, self.definition.chosen, values)
 
 
 class _Decorator(Protocol):
@@ -240,6 +244,22 @@ def _plain_context(task: AnyTask) -> "TaskContext[..., Any]":
     return TaskContext(task_result=result)
 
 
-def _unpickle(path: str, backend: str, chosen: Mapping[str, Any]) -> Task[..., Any]:
-    original: Task[..., Any] = import_string(path)
-    return original.using(backend=backend, **chosen)
+def find_or_stand_in(name: str) -> AnyTask:
+    """Return the task of that name, or a stand-in, so that a result outlives its task's code."""
+    if (found := registry.find(name)) is not None:
+        return found
+    blank = object.__new__(Task)
+    values = {"func": unknown_task, "takes_context": False, "definition": Definition(name, {}, {})}
+    for key, value in (values | dict.fromkeys(_PER_JOB)).items():
+        object.__setattr__(blank, key, value)
+    return blank
+
+
+def unknown_task(*args: Any, **kwargs: Any) -> None:
+    raise UnknownTask("This job's task is no longer declared.")
+
+
+def _unpickle(module: str, name: str, chosen: Mapping[str, Any], values: dict[str, Any]) -> AnyTask:
+    import_module(module)
+    found = cast("Task[..., Any]", find_or_stand_in(name))
+    return variant(found, definition=found.definition._replace(chosen=chosen), **values)

@@ -106,8 +106,8 @@ def _call_task(run: Run) -> str | None:
             value = task.func(*args, **kwargs)
         finally:
             run.leave()
-    # A job that returned because it saw `stopping` has not done its work.
-    if run.stop is Reason.CANCELLED:
+    # A job that was told to stop, and returned, may not have done its work.
+    if run.stop is not None:
         raise run.stop_error()
     if value is None:
         return None

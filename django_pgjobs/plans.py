@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -198,4 +198,4 @@ def _split_moment(moment: datetime | float | None) -> tuple[str | None, float | 
         return None, moment
     if timezone.is_naive(moment):
         moment = timezone.make_aware(moment, timezone.get_default_timezone())
-    return moment.isoformat(), None
+    return moment.astimezone(UTC).isoformat(), None

@@ -1,6 +1,7 @@
 """A job as Django's Tasks framework sees it."""
 
 import asyncio
+import logging
 import re
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -16,7 +17,7 @@ from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 from django.utils.module_loading import import_string
 
-from django_pgjobs import options, payload, registry, signals
+from django_pgjobs import options, payload, signals
 from django_pgjobs.compat import (
     TaskError,
     TaskResultBase,
@@ -26,15 +27,15 @@ from django_pgjobs.compat import (
     task_backends,
 )
 from django_pgjobs.conf import has_tasks_setting
-from django_pgjobs.definitions import DEFAULT_BACKEND, Task, variant
-from django_pgjobs.exceptions import UnknownTask
-from django_pgjobs.plans import Definition, Prepared
-from django_pgjobs.registry import AnyTask
+from django_pgjobs.definitions import DEFAULT_BACKEND, find_or_stand_in, variant
+from django_pgjobs.plans import Prepared
 from django_pgjobs.states import EXCEPTIONS, Ending, Reason, Status, class_path
 from django_pgjobs.store.db import DjangoDatabase
 
 if TYPE_CHECKING:
     from django_pgjobs.models import Attempt, Job, JobQuerySet
+
+logger = logging.getLogger("django_pgjobs")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -190,7 +191,7 @@ def from_job(job: "Job") -> Result[..., Any]:
     last_attempted_at = job.locked_at or job.attempted_at
     args, kwargs = payload.decode(job.arguments_json)
     task = variant(
-        registry.find(job.task_name) or _missing_task(job.task_name),
+        find_or_stand_in(job.task_name),
         priority=job.priority,
         queue_name=job.queue_name,
         run_after=job.run_after,
@@ -219,8 +220,11 @@ def send_finished(*, ids: Collection[int], **kwargs: Any) -> None:
     """Send task_finished for jobs that ended where no executor saw it."""
     if signals.has_receivers(signals.task_finished):
         for job in _jobs().filter(pk__in=ids, finished_at__isnull=False).order_by("pk"):
-            result = from_job(job)
-            signals.task_finished.send_robust(sender_for(job.backend), task_result=result)
+            try:
+                result = from_job(job)
+                signals.task_finished.send_robust(sender_for(job.backend), task_result=result)
+            except Exception:
+                logger.exception("Could not send task_finished for job %s", job.pk)
 
 
 def sender_for(alias: str) -> type:
@@ -240,16 +244,3 @@ def _jobs() -> "JobQuerySet":
     # Django builds a backend when a task is defined, which can be before models load.
     jobs: JobQuerySet = apps.get_model("django_pgjobs", "Job").objects.all()
     return jobs
-
-
-def unknown_task(*args: Any, **kwargs: Any) -> None:
-    raise UnknownTask("This job's task is no longer declared.")
-
-
-def _missing_task(name: str) -> AnyTask:
-    """Return a stand-in, so that a result outlives its task's code."""
-    blank = object.__new__(Task)
-    values = {"func": unknown_task, "takes_context": False, "definition": Definition(name, {}, {})}
-    for key, value in (values | dict.fromkeys((*options.DJANGOS, "backend"))).items():
-        _set(blank, key, value)
-    return blank

@@ -3,13 +3,16 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_ROOM_FOR_NOTE = 40
+
 
 def storable(text: str, limit: int) -> str:
     """Escape what PostgreSQL refuses, and cut the middle out of a long text."""
-    if len(text) > limit:
-        half = limit // 2
-        text = f"{text[:half]} [... {len(text) - 2 * half} characters cut ...] {text[-half:]}"
-    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+    text = text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+    if len(text) <= limit:
+        return text
+    half = (limit - _ROOM_FOR_NOTE) // 2
+    return f"{text[:half]} [... {len(text) - 2 * half} characters cut ...] {text[-half:]}"
 
 
 def one_line(text: str, limit: int = 300) -> str:

@@ -99,7 +99,6 @@ class ControlConnection:
         wrapper.settings_dict = settings = deepcopy(wrapper.settings_dict)
         settings["AUTOCOMMIT"] = True
         settings["OPTIONS"].pop("pool", None)
-        settings["OPTIONS"]["application_name"] = self.application_name
         settings["OPTIONS"].setdefault("connect_timeout", math.ceil(self.deadline))
         try:
             wrapper.connect()
@@ -119,6 +118,8 @@ class ControlConnection:
         # A pooler makes up the process id that it reports at login.
         self.direct = backend_pid == connection.info.backend_pid
         settings = {
+            # Not at login: a pooler would pass the name on to its other clients.
+            "application_name": self.application_name,
             # Rows are skipped when locked; this bounds waits for the table.
             "lock_timeout": math.ceil(self.interval * 1000),
             "statement_timeout": math.ceil(self.deadline * 1000),

@@ -11,8 +11,7 @@ logger = logging.getLogger("django_pgjobs")
 
 INSUFFICIENT_PRIVILEGE = "42501"
 
-# One statement, so that no time passes in which a pid could change hands. Idle sessions are
-# left as a rule: behind a pooler, they only carry the name of their last client.
+# One statement, so that no time passes in which a pid could change hands.
 # A null state is a session that this role may not see.
 _TERMINATE = """
 SELECT CASE WHEN state IS NOT NULL THEN pg_terminate_backend(pid) END

@@ -32,9 +32,10 @@ DECLINED = 5
 UNKNOWN = 6
 PROGRESS = 7  # the progress
 THREAD_DIED = 8  # the stack
-READY = 9  # each slot's thread id
-BOOT_FAILED = 10  # the traceback
-RETIRE = 11  # the reason
+LEFT_THREADS = 9
+READY = 10  # each slot's thread id
+BOOT_FAILED = 11  # the traceback
+RETIRE = 12  # the reason
 
 # Kind, slot, size of the body, ticket, and how long the job ran.
 HEADER = struct.Struct("<BHIQd")

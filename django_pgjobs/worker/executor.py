@@ -21,6 +21,7 @@ from django.utils import autoreload
 from django_pgjobs import registry, results
 from django_pgjobs.states import Reason
 from django_pgjobs.worker import channel
+from django_pgjobs.worker.naming import Namer
 from django_pgjobs.worker.run import Shared
 from django_pgjobs.worker.slot import Slot, Work
 
@@ -73,11 +74,9 @@ def _set_up_django(boot: channel.Boot) -> None:
     sys.argv = boot.argv
     for alias, database in connections.settings.items():
         database["NAME"] = boot.database_names.get(alias, database["NAME"])
-        if connections[alias].vendor == "postgresql":
-            # This is how a lost attempt's transactions are found.
-            database["OPTIONS"]["application_name"] = boot.application_name
-            if database["OPTIONS"].get("pool"):
-                database["CONN_HEALTH_CHECKS"] = True
+        if database["OPTIONS"].get("pool"):
+            database["CONN_HEALTH_CHECKS"] = True
+    Namer(boot.application_name)
     django.setup()
     registry.discover()
     connections.close_all()
@@ -89,7 +88,7 @@ class Executor:
         self.commands = commands
         self.shared = Shared(boot.worker_id, reporter)
         self.work: SimpleQueue[Work] = SimpleQueue()
-        self.slots = [Slot(n, self.shared, self.work, boot.max_memory) for n in range(boot.threads)]
+        self.slots = [Slot(n, self.shared, self.work, boot) for n in range(boot.threads)]
 
     def serve(self) -> None:
         """Run the first slot on the main thread, where jobs can use signals."""

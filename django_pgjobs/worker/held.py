@@ -17,6 +17,7 @@ class Held:
     # Why it is being stopped, and when its grace ends.
     stop: Ending | None = None
     kill_at = 0.0
+    left_threads = False
     # Since when a locked row has kept a reaper's mark from being cleared (monotonic).
     doubted_at: float | None = None
     # Its claim is gone, so there is nothing to record.

@@ -64,6 +64,10 @@ class Pool:
             if death := executor.reap():
                 self._bury(executor, death)
                 continue
+            # Neighbours that are being stopped too get the rest of their grace to unwind.
+            jobs = executor.running.values()
+            if executor.stopped and not executor.doom and not any(job.stop for job in jobs):
+                executor.kill(STOPPED_NEIGHBOUR)
             if self.max_jobs and executor.started >= self.max_jobs and executor.is_serving:
                 self._retire(executor, f"it has started {executor.started} jobs")
             if executor.retiring and not (executor.load or executor.exiting or executor.doom):
@@ -137,6 +141,9 @@ class Pool:
         if kind == channel.PROGRESS:
             job.progress_json, job.progressed_at = body, self.pauser.job_time()
             return
+        if kind == channel.LEFT_THREADS:
+            job.left_threads = True
+            return
         if kind == channel.THREAD_DIED:
             job.stop = blame.thread_died(body)
             executor.kill(STOPPED_NEIGHBOUR)
@@ -172,14 +179,14 @@ class Pool:
 
     def _after_stop(self, executor: ExecutorProcess, job: Held, ending: Ending) -> None:
         """A stopped job has unwound, but what it started may live on."""
-        if executor.running and not executor.doom and not executor.has_subprocesses():
-            # The exception may have struck anywhere, so the process takes no more jobs.
-            executor.retiring = True
+        # The exception may have struck anywhere, so the process takes no more jobs.
+        executor.retiring = True
+        leftovers = job.left_threads or executor.has_subprocesses()
+        if executor.running and not (executor.doom or leftovers):
             self.recorder.ended(job, ending)
         else:
             job.stop = ending
             executor.stopped.append(job)
-            executor.kill(STOPPED_NEIGHBOUR)
 
     def _retire(self, executor: ExecutorProcess, reason: str) -> None:
         if not executor.retiring:

@@ -136,7 +136,7 @@ class ExecutorProcess:
 
     def has_subprocesses(self) -> bool:
         """Return False only if it certainly has none."""
-        return watchdog.descendants({self.pid: self.marker}) != []
+        return watchdog.descendants({self.pid: self.marker}) != set()
 
     def request_stacks(self) -> None:
         os.kill(self.pid, channel.DUMP_SIGNAL)

@@ -5,7 +5,8 @@ import signal
 import threading
 import time
 from asyncio import Task as AsyncTask
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -58,7 +59,8 @@ class WorkerRun(Run):
         """Get the arguments, the meta and any checkpoint, from the claim where it has them."""
         claim = self.claim
         if claim.arguments_json is None or claim.ran_before:
-            stored = checkpoint.load(DjangoDatabase(), claim.id)
+            with _borrowed_database() as db:
+                stored = checkpoint.load(db, claim.id)
             self.arguments_json, self.meta_json, self.state_json = stored
         else:
             self.arguments_json, self.meta_json = claim.arguments_json, claim.meta_json
@@ -67,7 +69,8 @@ class WorkerRun(Run):
     def result(self) -> results.Result[..., Any]:
         claim = self.claim
         if claim.attempt > 1:
-            return results.get(self.identity[0])
+            with _borrowed_database():
+                return results.get(self.identity[0])
         args, kwargs = payload.decode(self.arguments_json)
         started_at = results.local_time(claim.locked_at)
         return results.Result(
@@ -164,6 +167,18 @@ class WorkerRun(Run):
     def raise_if_stopped(self) -> None:
         if self._interruptible and self.stop is not None:
             raise self.stop_error()
+
+
+@contextmanager
+def _borrowed_database() -> Iterator[DjangoDatabase]:
+    """Leave no connection open that the job did not ask for: it might idle out before use."""
+    db = DjangoDatabase()
+    was_open = db.connection.connection is not None
+    try:
+        yield db
+    finally:
+        if not was_open:
+            db.connection.close()
 
 
 def _raise_in_thread(thread_id: int, exception: type[BaseException] | None) -> None:

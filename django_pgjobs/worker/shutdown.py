@@ -49,7 +49,9 @@ class Shutdown:
         unrecorded = sum(1 for _ in pool.recorder.jobs())
         if not pool.is_empty or (unrecorded and now < self._give_up_at):
             return False
-        # Only now, as an idle executor may still have had task_finished to send.
+        # An executor has to send task_finished, and may have to boot first.
+        if pool.recorder.unannounced and not (paused or pool.boot_failures or requests > 2):
+            return False
         pool.wanted = 0
         pool.tend()
         if pool.executors and not paused:

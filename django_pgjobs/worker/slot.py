@@ -34,6 +34,7 @@ logger = logging.getLogger("django_pgjobs")
 Work: TypeAlias = tuple[int, float, bool, Row] | None
 
 UNLOADED_RETRY = 1.0
+THREADS_GRACE = 0.2
 
 _pack = channel.HEADER.pack
 _tasks: dict[str, tuple[AnyTask, Options, bool]] = {}
@@ -41,12 +42,13 @@ _tasks: dict[str, tuple[AnyTask, Options, bool]] = {}
 
 class Slot:
     def __init__(
-        self, number: int, shared: Shared, work: SimpleQueue[Work], max_memory: int | None
+        self, number: int, shared: Shared, work: SimpleQueue[Work], boot: channel.Boot
     ) -> None:
         self.number = number
         self.shared = shared
         self.work = work
-        self.max_memory = max_memory
+        self.max_memory = boot.max_memory
+        self.has_neighbours = boot.threads > 1
         self.run: WorkerRun | None = None
         self.thread = threading.current_thread()
         self._stat: Path | None = None
@@ -111,7 +113,10 @@ class Slot:
                 "Job %s could not be read, so it waits: %s", run.claim.id, describe(error)
             )
             return channel.SNOOZED, str(UNLOADED_RETRY)
+        threads = threading.enumerate() if self.has_neighbours else []
         outcome = execute(run, quiet=quiet)
+        if run.stop is not None and threads and _any_thread_besides(threads):
+            self.shared.reporter.send(channel.report(channel.LEFT_THREADS, run.ticket))
         if isinstance(outcome, Success):
             if run.committed:
                 return channel.COMMITTED, ""
@@ -126,6 +131,17 @@ def _resolve(name: str) -> tuple[AnyTask, Options, bool] | None:
         return None
     _tasks[name] = task, options_of(task, get_config()), inspect.iscoroutinefunction(task.func)
     return _tasks[name]
+
+
+def _any_thread_besides(known: list[threading.Thread]) -> bool:
+    """Give newer threads a moment to end, as an event loop's does, and say if one has not."""
+    newer = [thread for thread in threading.enumerate() if thread not in known]
+    deadline = time.monotonic() + THREADS_GRACE
+    while any(thread.is_alive() for thread in newer):
+        if time.monotonic() > deadline:
+            return True
+        time.sleep(THREADS_GRACE / 20)
+    return False
 
 
 def _memory_in_use() -> int:

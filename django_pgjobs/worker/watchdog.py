@@ -13,11 +13,11 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-# In each executor's environment. It finds the subprocesses that left the process group.
+# In each executor's environment. It finds the subprocesses that left its session and its tree.
 MARKER = "PGJOBS_EXECUTOR"
 
 
-def descendants(executors: Mapping[int, str]) -> list[int] | None:
+def descendants(executors: Mapping[int, str]) -> set[int] | None:
     """Given markers by pid, return what those executors started, or None without /proc."""
     try:
         # A /proc from another PID namespace would name the wrong processes.
@@ -26,29 +26,43 @@ def descendants(executors: Mapping[int, str]) -> list[int] | None:
     except OSError:
         return None
     entries = [f"{MARKER}={marker}\0".encode() for marker in executors.values()]
-    found = []
-    for pid in {int(name) for name in os.listdir("/proc") if name.isdigit()} - executors.keys():
-        with suppress(OSError), open(f"/proc/{pid}/environ", "rb") as file:
-            environment = file.read()
-            if os.getpgid(pid) in executors or any(entry in environment for entry in entries):
-                found.append(pid)
-    return found
+    found = set(executors)
+    parents = {}
+    for pid in {int(name) for name in os.listdir("/proc") if name.isdigit()} - found:
+        with suppress(OSError, ValueError):
+            _, parent, _, session, *_ = _read(pid, "stat").rpartition(b")")[2].split()
+            parents[pid] = int(parent)
+            if int(session) in executors or any(map(_read(pid, "environ").__contains__, entries)):
+                found.add(pid)
+    while children := {pid for pid, parent in parents.items() if parent in found} - found:
+        found |= children
+    return found - executors.keys()
 
 
 def signal_families(executors: Mapping[int, str], number: int) -> None:
-    """Signal executors and everything that they started."""
-    for group in executors:
-        with suppress(OSError):
-            os.killpg(group, number)
-    signalled: set[int] = set()
-    # Again until none is new, as one may have forked meanwhile.
-    while executors and (fresh := set(descendants(executors) or ()) - signalled):
-        for pid in fresh:
-            with suppress(OSError):
-                os.kill(pid, number)
-        if number == signal.SIGCONT:
+    """Stop, continue or kill executors and everything that they started."""
+    # Stopped before they are killed, they can neither fork nor orphan a child meanwhile.
+    first = signal.SIGCONT if number == signal.SIGCONT else signal.SIGSTOP
+    targets = {-group for group in executors}
+    _signal(targets, first)
+    while executors and (fresh := (descendants(executors) or set()) - targets):
+        _signal(fresh, first)
+        targets |= fresh
+        if first == signal.SIGCONT:
             break
-        signalled |= fresh
+    if number != first:
+        _signal(targets, number)
+
+
+def _signal(targets: set[int], number: int) -> None:
+    for target in targets:
+        with suppress(OSError):
+            os.kill(target, number)
+
+
+def _read(pid: int, name: str) -> bytes:
+    with open(f"/proc/{pid}/{name}", "rb") as file:
+        return file.read()
 
 
 def main() -> None:
