@@ -1,0 +1,67 @@
+import argparse
+import sys
+from collections.abc import Sequence
+
+from chaos import report, sabotage, soak, trials
+from chaos.arena import Setup
+from chaos.scenarios import SCENARIOS
+from devtools.processes import exit_on_signals
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1 (got {text!r})")
+    return int(text)
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m chaos",
+        description="Time the recovery from named faults, then soak the queue in random ones. "
+        "Starts its own PostgreSQL servers. Exits with 1 on a violation or a missed target.",
+    )
+    add = parser.add_argument
+    add("--only", choices=["faults", "soak"], help="Run one of the two parts.")
+    add("--seed", type=int, default=1, help="Fixes the phases, jobs and faults. Default: 1.")
+    add("--rounds", type=_count, default=3, help="Trials of each named fault. Default: 3.")
+    add("--match", default="", metavar="TEXT", help="Only the named faults that contain this.")
+    add("--jobs", type=_count, default=20_000, help="Jobs in the soak. Default: 20000.")
+    add("--faults", type=_count, default=200, help="Faults in the soak. Default: 200.")
+    add("--without", choices=sabotage.SWITCHES, help="Switch off a guard, to see the checks fail.")
+    options = parser.parse_args(argv)
+    options.scenarios = [s for s in SCENARIOS if options.match.lower() in s.fault.lower()]
+    if not options.scenarios:
+        parser.error(f"no named fault contains {options.match!r}")
+    if sys.platform != "linux":
+        parser.error("needs Linux, as it watches processes through /proc")
+    return options
+
+
+def main(argv: Sequence[str]) -> int:
+    options = _parse(argv)
+    setup = Setup(without=options.without)
+    guards = f", WITHOUT the {setup.without}" if setup.without else ""
+    print(f"Heartbeat every {setup.interval:g} s, lease {setup.lease:g} s{guards}.")
+    passed = True
+    if options.only != "soak":
+        print(f"\nNamed faults, {options.rounds} round(s) of each...\n", flush=True)
+        rows = trials.run(options.scenarios, options.rounds, options.seed, options.without)
+        print(*report.named_faults(rows), sep="\n")
+        passed &= all(row.met for row in rows)
+    if options.only != "faults":
+        print(f"\nSoak with seed {options.seed}...\n", flush=True)
+        outcome = soak.run(
+            jobs=options.jobs, fault_count=options.faults, seed=options.seed, setup=setup
+        )
+        print(*report.soak(outcome), sep="\n")
+        passed &= not outcome.violations
+    print("\nPassed." if passed else "\nFAILED.")
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    exit_on_signals()
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,105 @@
+"""One database with its jobs, its workers and its side log."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import psycopg
+
+from chaos.sidelog import SideLog
+from chaos.worker import ROOT, Worker
+from devtools.proxy import Proxy
+from django_pgjobs.conf import Config
+
+
+@dataclass(frozen=True)
+class Order:
+    """A job to enqueue."""
+
+    task: str
+    key: str
+    args: Sequence[float] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    # How many lines it must leave in the ledger.
+    steps: int = 0
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How the workers differ from the defaults."""
+
+    interval: float = Config.heartbeat_interval
+    missed: int = Config.missed_heartbeats
+    # The name of a guard to switch off.
+    without: str | None = None
+
+    @property
+    def lease(self) -> float:
+        return self.interval * self.missed
+
+
+class Arena:
+    """In a `with` block, which ends the workers and removes their files."""
+
+    def __init__(self, url: str, setup: Setup) -> None:
+        self.url = url
+        self.setup = setup
+        self.workers: dict[str, Worker] = {}
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        folder = tempfile.TemporaryDirectory(prefix="pgjobs-chaos-", ignore_cleanup_errors=True)
+        self.folder = Path(self._cleanup.enter_context(folder))
+        self.side = SideLog(self.folder)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._cleanup.close()
+
+    def prepare(self, orders: Sequence[Order]) -> None:
+        done = subprocess.run(
+            [sys.executable, "-m", "chaos.project.prepare"],
+            input=json.dumps([vars(order) for order in orders]),
+            cwd=ROOT,
+            env=self._environment(self.url),
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            raise RuntimeError(f"The jobs could not be enqueued:\n{done.stderr}")
+
+    def add_worker(
+        self, *flags: str, pooler_port: int | None = None, direct_alias: bool = False
+    ) -> None:
+        name = f"worker-{len(self.workers) + 1}"
+        parts = urlsplit(self.url)
+        proxy = self._cleanup.enter_context(Proxy("127.0.0.1", pooler_port or parts.port or 5432))
+        url = parts._replace(netloc=f"{parts.username}@127.0.0.1:{proxy.port}").geturl()
+        env = self._environment(url) | {"CHAOS_DIRECT_URL": self.url if direct_alias else ""}
+        self.workers[name] = worker = Worker(name, flags, env, proxy, self.folder / f"{name}.log")
+        self._cleanup.callback(worker.kill)
+        worker.start()
+
+    def query(self, sql: str, *params: object) -> list[tuple[Any, ...]]:
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            return connection.execute(sql.encode(), params or None).fetchall()
+
+    def _environment(self, url: str) -> dict[str, str]:
+        pgjobs = {"HEARTBEAT_INTERVAL": self.setup.interval, "MISSED_HEARTBEATS": self.setup.missed}
+        return os.environ | {
+            "DJANGO_SETTINGS_MODULE": "chaos.project.settings",
+            "CHAOS_URL": url,
+            "CHAOS_PGJOBS": json.dumps(pgjobs),
+            "CHAOS_FOLDER": str(self.folder),
+            "CHAOS_WITHOUT": self.setup.without or "",
+            # Compiled files halve the start-up time.
+            "PYTHONDONTWRITEBYTECODE": "",
+        }
