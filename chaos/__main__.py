@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from chaos import report, sabotage, soak, trials
 from chaos.arena import Setup
 from chaos.scenarios import SCENARIOS
+from chaos.worker import ROOT
 from devtools.processes import exit_on_signals
+
+LOGS = ROOT / "build" / "chaos"
 
 
 def _count(text: str) -> int:
@@ -51,10 +54,16 @@ def main(argv: Sequence[str]) -> int:
     if options.only != "faults":
         print(f"\nSoak with seed {options.seed}...\n", flush=True)
         outcome = soak.run(
-            jobs=options.jobs, fault_count=options.faults, seed=options.seed, setup=setup
+            jobs=options.jobs,
+            fault_count=options.faults,
+            seed=options.seed,
+            setup=setup,
+            keep_in=LOGS,
         )
         print(*report.soak(outcome), sep="\n")
-        passed &= not outcome.violations
+        if outcome.violations:
+            print(f"\nThe logs are in {LOGS}.")
+            passed = False
     print("\nPassed." if passed else "\nFAILED.")
     return 0 if passed else 1
 

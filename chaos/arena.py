@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -61,7 +62,10 @@ class Arena:
         self.side = SideLog(self.folder)
         return self
 
-    def __exit__(self, *exc_info: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception):
+            for log in sorted(self.folder.glob("worker-*.log")):
+                error.add_note(f"--- {log.name}\n{log.read_text(errors='replace')[-1500:]}")
         self._cleanup.close()
 
     def prepare(self, orders: Sequence[Order]) -> None:
@@ -91,6 +95,15 @@ class Arena:
     def query(self, sql: str, *params: object) -> list[tuple[Any, ...]]:
         with psycopg.connect(self.url, autocommit=True) as connection:
             return connection.execute(sql.encode(), params or None).fetchall()
+
+    def keep(self, folder: Path) -> None:
+        """Copy the side log, the workers' logs and the history, as no run repeats exactly."""
+        shutil.copytree(self.folder, folder, dirs_exist_ok=True)
+        history = self.query(
+            "SELECT json_build_array(arguments_json -> 0 -> 0, attempt)::text "
+            "FROM django_pgjobs_attempt attempt JOIN django_pgjobs_job job ON job.id = job_id"
+        )
+        (folder / "attempts.log").write_text("".join(f"{line}\n" for (line,) in history))
 
     def _environment(self, url: str) -> dict[str, str]:
         pgjobs = {"HEARTBEAT_INTERVAL": self.setup.interval, "MISSED_HEARTBEATS": self.setup.missed}

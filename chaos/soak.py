@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from chaos import checks, faults, procfs, waiting, workload
 from chaos.arena import Arena, Order, Setup
@@ -29,8 +30,11 @@ class Outcome:
     violations: dict[str, list[str]]
 
 
-def run(*, jobs: int, fault_count: int, seed: int, setup: Setup) -> Outcome:
-    """The seed fixes the jobs and the timetable. What each fault hits depends on timing too."""
+def run(*, jobs: int, fault_count: int, seed: int, setup: Setup, keep_in: Path) -> Outcome:
+    """
+    The seed fixes the jobs and the timetable; what each fault hits depends on timing too.
+    After a violation, the logs are kept in `keep_in`.
+    """
     chance = random.Random(seed)
     lanes, duration = faults.plan(fault_count, WORKERS, setup, chance)
     orders = workload.plan(jobs, duration, setup, chance)
@@ -46,6 +50,8 @@ def run(*, jobs: int, fault_count: int, seed: int, setup: Setup) -> Outcome:
         struck_at = [at for times in waiting.side_by_side(plays) for at in times]
         _drain(arena)
         evidence = checks.Evidence.gather(arena, [CONTESTED, *orders])
+        if violations := checks.violations(evidence):
+            arena.keep(keep_in)
         reasons = "SELECT reason, count(*) FROM django_pgjobs_attempt GROUP BY 1 ORDER BY 2 DESC"
         return Outcome(
             seconds=time.monotonic() - began,
@@ -53,7 +59,7 @@ def run(*, jobs: int, fault_count: int, seed: int, setup: Setup) -> Outcome:
             struck_at=struck_at,
             attempts=dict(arena.query(reasons)),
             evidence=evidence,
-            violations=checks.violations(evidence),
+            violations=violations,
         )
 
 

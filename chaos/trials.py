@@ -65,7 +65,7 @@ def _try(scenario: Scenario, shared: Postgres, setup: Setup, phase: float) -> Tr
             waiting.sleep((1 + phase) * setup.interval)
             return _judge(scenario, scene.arena, scenario.play(scene))
     except TimeoutError as error:
-        return Trial(problems=[str(error)])
+        return Trial(problems=["\n".join([str(error), *getattr(error, "__notes__", [])])])
 
 
 def _stage(scenario: Scenario, shared: Postgres, setup: Setup, stack: ExitStack) -> Scene:

@@ -9,15 +9,15 @@ from tests.support.processes import FAST, INTERVAL
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
-def run(without=None, **sizes):
+def run(folder, without=None, **sizes):
     setup = Setup(interval=INTERVAL, missed=FAST["MISSED_HEARTBEATS"], without=without)
-    outcome = soak.run(seed=1, setup=setup, **sizes)
+    outcome = soak.run(seed=1, setup=setup, keep_in=folder, **sizes)
     print(*report.soak(outcome), sep="\n")
     return outcome
 
 
-def test_promises_hold_through_every_kind_of_fault():
-    outcome = run(jobs=2000, fault_count=30)
+def test_promises_hold_through_every_kind_of_fault(tmp_path):
+    outcome = run(tmp_path, jobs=2000, fault_count=30)
 
     assert outcome.violations == {}
     assert set(outcome.faults) == {kind.name for kind in faults.KINDS}
@@ -25,11 +25,12 @@ def test_promises_hold_through_every_kind_of_fault():
     assert outcome.attempts["lost"] > 1
 
 
-def test_checks_fail_without_the_fence():
-    outcome = run("fence", jobs=0, fault_count=0)
+def test_checks_fail_without_the_fence(tmp_path):
+    outcome = run(tmp_path, "fence", jobs=0, fault_count=0)
     assert set(outcome.violations) == {"no two copies at once", "each write exactly once"}
+    assert "contested" in (tmp_path / "attempts.log").read_text()
 
 
-def test_checks_fail_without_the_self_stop():
-    outcome = run("self-stop", jobs=0, fault_count=0)
+def test_checks_fail_without_the_self_stop(tmp_path):
+    outcome = run(tmp_path, "self-stop", jobs=0, fault_count=0)
     assert set(outcome.violations) == {"no two copies at once"}
