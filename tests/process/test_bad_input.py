@@ -78,7 +78,9 @@ def test_unstorable_errors_are_recorded_and_retried(commands):
         assert [error.exception_class for error in errors] == [exception] * 3
         assert text in errors[0].message
         assert len(errors[0].traceback) < 100_000
-    assert len(output) < 1_000_000
+    outcomes = [line for line in output.splitlines() if f"({option_tasks.raises.name})" in line]
+    assert len(outcomes) == 3 * len(expected)
+    assert max(map(len, outcomes)) < 1000
 
 
 def test_huge_message_says_how_much_was_cut(commands):
