@@ -104,6 +104,17 @@ def test_job_that_will_not_stop_is_killed_and_shows_where_it_hung(commands, side
         assert f" in {task.func.__name__}\n" in attempt.traceback
 
 
+def test_thread_that_a_stopped_job_started_is_gone_before_the_job_is_released(commands, side):
+    commands.worker("--threads", 2, pgjobs=faulty.SETTINGS)
+    _, neighbour = occupy_main_thread(side)
+
+    task = faulty.leaving_a_thread
+    _, [executor] = run_and_stop(side, task, "timeout", children=False, stop_grace=3600)
+
+    assert is_gone(executor)
+    assert last_attempt(neighbour).charged is False
+
+
 def test_subprocess_with_its_own_session_and_environment_dies_too(commands, side):
     commands.worker(pgjobs=faulty.SETTINGS)
     result = faulty.with_detached_child.enqueue("a")

@@ -116,7 +116,8 @@ def test_every_job_gets_to_unwind_though_the_first_to_do_so_left_subprocesses(co
 
     assert worker.wait() == 0
     assert_requeued_for_free(quick)
-    assert job_of(slow).status == "succeeded"
+    assert side.events("slow", "end")
+    assert_requeued_for_free(slow)
 
 
 def test_third_signal_kills_without_waiting_for_the_stop_grace(commands, side):

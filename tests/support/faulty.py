@@ -11,6 +11,7 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 
 from django.db import DatabaseError, connection, transaction
 from django.utils import timezone
@@ -114,12 +115,21 @@ def swallowing(key, children=False):
             tick_until_open(key)
         except BaseException:
             note(key, "swallowed")
+    note(key, "end")
 
 
 @task
 async def blocking_its_loop(key, children=False):
     _note_start(key, children)
     time.sleep(LONG)
+
+
+@task
+def leaving_a_thread(key, children=False):
+    _note_start(key, children)
+    # With the job's context, so that the thread's ticks count as this attempt's.
+    threading.Thread(target=copy_context().run, args=(tick_until_open, key)).start()
+    tick_until_open(key)
 
 
 @task
