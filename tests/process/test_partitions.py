@@ -127,12 +127,12 @@ def test_outcome_is_recorded_after_the_connection_comes_back(commands, side, pro
 
 
 def test_lost_reply_to_a_success_changes_nothing(commands, side, proxy):
-    dropped = proxy.drop_reply_to(b"result_json = ")
-    result = tasks.quick.enqueue("a")
+    dropped = proxy.drop_reply_to(b"recovered")
+    result = tasks.flaky.enqueue("a", failures=0)
     worker = commands.worker(database=through(proxy))
 
     wait_for(dropped.is_set, "the reply to be dropped")
-    worker.wait_for_output(f"Job {job_of(result).pk} ({tasks.quick.module_path}) succeeded")
+    worker.wait_for_output(f"Job {job_of(result).pk} ({tasks.flaky.module_path}) succeeded")
 
     assert (job_of(result).status, job_of(result).attempts) == ("succeeded", 1)
     assert len(side.starts("a")) == 1
@@ -153,8 +153,9 @@ def test_lost_reply_to_an_error_counts_it_once(commands, side, proxy):
 def test_job_whose_claim_went_unanswered_runs_as_its_first_attempt(
     commands, side, proxy, max_attempts
 ):
-    dropped = proxy.drop_reply_to(b"attempts = attempts + 1")
-    result = tasks.quick.using(max_attempts=max_attempts).enqueue("a")
+    # The claim is the first statement to name the queue. Its SQL would also match a PREPARE.
+    dropped = proxy.drop_reply_to(b"unanswered")
+    result = tasks.quick.using(queue_name="unanswered", max_attempts=max_attempts).enqueue("a")
     commands.worker(database=through(proxy))
 
     assert wait_for_status(result, "succeeded").attempts == 1
