@@ -33,7 +33,8 @@ class InlineResult(Result[P, R]):
         return False
 
     def _poll(self) -> None:
-        pass
+        if not self.is_finished:
+            raise TimeoutError(f"Job {self.id} has not finished, and no worker will run it.")
 
 
 class _InlineRun(Run):

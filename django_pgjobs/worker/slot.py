@@ -1,5 +1,6 @@
 """One thread of an executor: it runs jobs, one after another."""
 
+import gc
 import inspect
 import json
 import logging
@@ -34,7 +35,8 @@ logger = logging.getLogger("django_pgjobs")
 Work: TypeAlias = tuple[int, float, bool, Row] | None
 
 UNLOADED_RETRY = 1.0
-THREADS_GRACE = 0.2
+THREAD_CHECKS = 4
+THREAD_CHECK_GAP = 0.05
 
 _pack = channel.HEADER.pack
 _tasks: dict[str, tuple[AnyTask, Options, bool]] = {}
@@ -136,12 +138,13 @@ def _resolve(name: str) -> tuple[AnyTask, Options, bool] | None:
 def _any_thread_besides(known: list[threading.Thread]) -> bool:
     """Give newer threads a moment to end, as an event loop's does, and say if one has not."""
     newer = [thread for thread in threading.enumerate() if thread not in known]
-    deadline = time.monotonic() + THREADS_GRACE
-    while any(thread.is_alive() for thread in newer):
-        if time.monotonic() > deadline:
-            return True
-        time.sleep(THREADS_GRACE / 20)
-    return False
+    for _ in range(THREAD_CHECKS):
+        if not any(thread.is_alive() for thread in newer):
+            return False
+        # The thread of a finished event loop ends only when its pool is collected.
+        gc.collect()
+        time.sleep(THREAD_CHECK_GAP)
+    return True
 
 
 def _memory_in_use() -> int:
