@@ -74,6 +74,9 @@ def _check_database(db: ControlConnection) -> None:
     [(version,)] = db.query("SELECT current_setting('server_version_num')::int / 10000")
     if version < MIN_SERVER:
         raise CommandError(f"PostgreSQL {version} is too old. Upgrade to {MIN_SERVER} or later.")
+    # In any other, one error message could be a character that can never be recorded.
+    if (encoding := db.query("SHOW server_encoding")[0][0]) not in ("UTF8", "SQL_ASCII"):
+        raise CommandError(f"The database's encoding is {encoding}. Use a UTF8 database.")
     try:
         applied = db.query("SELECT name FROM django_migrations WHERE app = 'django_pgjobs'")
         db.query("SELECT FROM django_pgjobs_job LIMIT 0")

@@ -68,7 +68,11 @@ _SUSPECT = f"""
     AND (%(queues)s::text[] = '{{}}' OR queue_name = ANY(%(queues)s::text[]))
 """
 _UNEXPIRED = "(expires_at IS NULL OR expires_at > now())"
-_SMALL = "pg_column_size(arguments_json) + coalesce(pg_column_size(meta_json), 0) < 4096"
+# The size is as stored, so it says little of a value that is compressed.
+_SMALL = """
+    pg_column_size(arguments_json) + coalesce(pg_column_size(meta_json), 0) < 2000
+    AND coalesce(pg_column_compression(arguments_json), pg_column_compression(meta_json)) IS NULL
+"""
 
 
 def _head(condition: str) -> str:

@@ -22,7 +22,6 @@ from django_pgjobs.text import describe
 
 READ_ONLY = "25006"
 NO_ANSWER = "the server does not answer"
-MAX_DIALS = 4
 # A large statement gets more time: a second for each of these.
 BYTES_PER_SECOND = 1_000_000
 
@@ -58,7 +57,6 @@ class ControlConnection:
         self._connection: psycopg.Connection[Any] | None = None
         self._preamble = b""
         self._prepared: set[str] = set()
-        self._dials: list[float] = []
         self._answers: SimpleQueue[psycopg.Connection[Any] | Exception] = SimpleQueue()
 
     @property
@@ -73,17 +71,14 @@ class ControlConnection:
         Connect, or raise ControlError within about `patience` seconds. A try that is still
         under way goes on, and a later call can take it up.
         """
-        now = time.monotonic()
-        self._dials = [began for began in self._dials if began > now - self.deadline]
-        if self._answers.empty() and len(self._dials) < MAX_DIALS:
-            self._dials.append(now)
-            # In a thread, as neither name look-ups nor Django's own set-up have a deadline.
-            threading.Thread(target=self._dial, name="pgjobs-connect", daemon=True).start()
+        # In a thread, as neither name look-ups nor Django's own set-up have a deadline.
+        threading.Thread(target=self._dial, name="pgjobs-connect", daemon=True).start()
         try:
             answer = self._answers.get(timeout=patience)
         except Empty:
             raise ControlError(NO_ANSWER) from None
-        del self._dials[:1]
+        while isinstance(answer, Exception) and not self._answers.empty():
+            answer = self._answers.get()
         if isinstance(answer, Exception):
             raise ControlError(describe(answer))
         self._connection = answer

@@ -32,7 +32,7 @@ class Template(NamedTuple):
     on_failure: str | None
 
     def as_json(self) -> str:
-        return json.dumps(self._asdict(), separators=(",", ":"))
+        return json.dumps(self._asdict(), separators=(",", ":"), ensure_ascii=False)
 
 
 _TEMPLATE = """

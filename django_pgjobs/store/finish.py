@@ -224,5 +224,6 @@ def _by_id(keys: Sequence[Key], documents: Sequence[str | None]) -> str | None:
 
 
 def _run(db: Database, sql: str, given: list[dict[str, Any]]) -> dict[Key, Status]:
-    rows = db.query(sql, {"given": json.dumps(given)}) if given else []
+    # A SQL_ASCII database takes any character, but not its escape.
+    rows = db.query(sql, {"given": json.dumps(given, ensure_ascii=False)}) if given else []
     return {(job_id, token): Status(status) for job_id, token, status in rows}

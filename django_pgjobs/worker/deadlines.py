@@ -26,7 +26,7 @@ class Deadlines:
     def due(self) -> float:
         due = math.inf
         for executor in self.pool.executors:
-            if executor.load or executor.deadline is not None:
+            if not executor.is_idle:
                 due = min(due, self._checked_at + CHECK_INTERVAL)
             if executor.waiting:
                 due = min(due, next(iter(executor.waiting.values())).expiry)
@@ -66,6 +66,7 @@ class Deadlines:
                 self.pool.recorder.returned(executor.waiting.pop(ticket))
             for job in executor.running.values():
                 self.pool.pace.forget(job.claim.task_name)
+            self.pool.take_backs += 1
             executor.silent = True
             if not executor.running:
                 executor.deadline = self.pauser.job_time() + max(self.config.lease, 5)

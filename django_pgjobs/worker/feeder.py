@@ -44,10 +44,15 @@ class Feeder:
         self._ticket = 0
         # The reserve grows by doubling while claims fill it, so that little is locked in vain.
         self._window = 0
+        self._take_backs = 0
 
     def feed(self) -> None:
         self.due = math.inf
+        # A reserve that expired was too much, whatever the jobs' pace says.
+        if self._take_backs != self.pool.take_backs:
+            self._take_backs, self._window = self.pool.take_backs, 0
         rooms = self._rooms()
+        self._make_room_for_suspect(rooms)
         if not any(room.slots or room.reserve for room in rooms):
             return
         if time.monotonic() >= self.lanes.survey_due:
@@ -71,18 +76,23 @@ class Feeder:
         # Retiring executors still count, so that no more than the promised number run at once.
         spare = pool.processes * self.threads
         spare -= sum(min(e.load, self.threads) + len(e.stopped) for e in pool.executors)
-        suspect_runs = any(executor.runs_suspect for executor in pool.executors)
-        suspect_needs_room = self.lanes.suspect_waits and not suspect_runs
+        reserve = not self._suspect_needs_room()
         rooms = []
         for executor in sorted(pool.executors, key=lambda e: e.load):
             able = executor.thread_ids and executor.is_serving and not executor.silent
             if able and not executor.runs_suspect:
-                rooms.append(self._room(executor, spare, reserve=not suspect_needs_room))
+                rooms.append(self._room(executor, spare, reserve=reserve))
                 spare -= rooms[-1].slots
-        # Waiting for an executor with several threads to fall idle could take for ever.
-        crowded = suspect_needs_room and all(room.executor.load for room in rooms)
-        pool.wanted = pool.processes + (self.threads > 1 and (suspect_runs or crowded))
         return rooms
+
+    def _suspect_needs_room(self) -> bool:
+        return self.lanes.suspect_waits and not self.pool.runs_suspect
+
+    def _make_room_for_suspect(self, rooms: list[Room]) -> None:
+        """Ask for one more executor, as one with several threads may never fall idle."""
+        if self.threads > 1:
+            crowded = self._suspect_needs_room() and all(room.executor.load for room in rooms)
+            self.pool.wanted = self.pool.processes + (crowded or self.pool.runs_suspect)
 
     def _room(self, executor: ExecutorProcess, spare: int, *, reserve: bool) -> Room:
         pool = self.pool
@@ -104,7 +114,7 @@ class Feeder:
 
     def _place_suspect(self, rooms: list[Room]) -> bool:
         """Give an idle executor a job that must run alone, and apart from others of its kind."""
-        if not self.lanes.suspect_waits or any(e.runs_suspect for e in self.pool.executors):
+        if not self._suspect_needs_room():
             return False
         if not (idle := [room.executor for room in rooms if room.slots and not room.executor.load]):
             return False

@@ -12,6 +12,10 @@ from django_pgjobs.worker import watchdog
 logger = logging.getLogger("django_pgjobs")
 
 
+class BootError(Exception):
+    """A process that the worker cannot do without fails to start."""
+
+
 class Pauser:
     def __init__(self) -> None:
         self._deadline: float | None = None
@@ -65,10 +69,13 @@ class Pauser:
         read, self._pipe = os.pipe()
         os.set_blocking(self._pipe, False)
         # In a session of its own, it stays awake when the supervisor's group is stopped.
-        self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", watchdog.__file__], stdin=read, start_new_session=True
-        )
-        os.close(read)
+        argv = [sys.executable, "-I", "-S", watchdog.__file__]
+        try:
+            self._process = subprocess.Popen(argv, stdin=read, start_new_session=True)
+        except OSError as error:
+            raise BootError(f"Cannot start the watchdog, so no job may run: {error}") from None
+        finally:
+            os.close(read)
         for pid, marker in self._executors.items():
             self._tell(f"watch {pid} {marker}")
         if self._deadline is not None:

@@ -45,6 +45,8 @@ class Pool:
         self.executors: list[ExecutorProcess] = []
         # How many should be serving: more while a suspect needs its own, none at the end.
         self.wanted = processes
+        # How often jobs have gone back unstarted.
+        self.take_backs = 0
         self.boot_failures = 0
         self.spawn_at = 0.0
         self._boot_error = ""
@@ -57,6 +59,10 @@ class Pool:
     @property
     def is_empty(self) -> bool:
         return not any(executor.load or executor.stopped for executor in self.executors)
+
+    @property
+    def runs_suspect(self) -> bool:
+        return any(executor.runs_suspect for executor in self.executors)
 
     def tend(self) -> None:
         """Bury the dead, let the retired go, and start replacements."""
@@ -78,7 +84,8 @@ class Pool:
                 executor.retiring = True
             return self.tend()
         # Retiring executors can take long to finish, and must not pile up meanwhile.
-        room = 2 * self.processes + 1 - len(self.executors)
+        # But one always serves, or free slots would wait for the longest job.
+        room = max(2 * self.processes + 1 - len(self.executors), not serving)
         for _ in range(min(self.wanted - len(serving), room)):
             if time.monotonic() >= self.spawn_at:
                 self._spawn()
@@ -110,7 +117,7 @@ class Pool:
                     job.slot, job.started_at = slot, now
                     running[ticket] = job
                     executor.started += 1
-            elif kind == channel.SUCCEEDED and running[ticket].stop is None:
+            elif kind == channel.SUCCEEDED:
                 job = running.pop(ticket)
                 job.duration = duration
                 if body:
@@ -152,6 +159,7 @@ class Pool:
         job.duration = duration
         if kind == channel.DECLINED:
             executor.started -= 1
+            self.take_backs += 1
             self.recorder.returned(job)
         elif kind == channel.UNKNOWN:
             self.recorder.unknown(job)
@@ -160,10 +168,7 @@ class Pool:
             self._hear_outcome(executor, job, kind, body)
 
     def _hear_outcome(self, executor: ExecutorProcess, job: Held, kind: int, body: str) -> None:
-        if kind == channel.SUCCEEDED:
-            job.result_json = body or None
-            self.recorder.succeeded(job)
-        elif kind == channel.COMMITTED:
+        if kind == channel.COMMITTED:
             self.recorder.committed(job)
         elif kind == channel.SNOOZED:
             job.snooze = float(body)

@@ -97,6 +97,11 @@ class ExecutorProcess:
         return not (self.retiring or self.exiting or self.doom)
 
     @property
+    def is_idle(self) -> bool:
+        """Whether it serves, and nothing about it needs watching."""
+        return self.is_serving and not (self.load or self.stopped) and self.deadline is None
+
+    @property
     def runs_suspect(self) -> bool:
         jobs = self.waiting or self.running
         return len(jobs) == 1 and next(iter(jobs.values())).claim.budget.is_suspect

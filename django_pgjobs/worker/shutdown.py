@@ -50,7 +50,8 @@ class Shutdown:
         if not pool.is_empty or (unrecorded and now < self._give_up_at):
             return False
         # An executor has to send task_finished, and may have to boot first.
-        if pool.recorder.unannounced and not (paused or pool.boot_failures or requests > 2):
+        hopeless = paused or pool.boot_failures or requests > 2 or not pool.wanted
+        if pool.recorder.unannounced and not hopeless:
             return False
         pool.wanted = 0
         pool.tend()

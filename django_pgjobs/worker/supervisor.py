@@ -28,7 +28,7 @@ from django_pgjobs.worker.feeder import Feeder
 from django_pgjobs.worker.journal import Journal
 from django_pgjobs.worker.lanes import Lanes
 from django_pgjobs.worker.lease import Lease
-from django_pgjobs.worker.pause import Pauser
+from django_pgjobs.worker.pause import BootError, Pauser
 from django_pgjobs.worker.pool import Pool
 from django_pgjobs.worker.recorder import Recorder
 from django_pgjobs.worker.shutdown import Shutdown
@@ -39,10 +39,6 @@ logger = logging.getLogger("django_pgjobs")
 # With this much work in every executor's hand, reports are left to gather for a moment.
 NAP = 0.002
 BURST_BOOT_FAILURES = 3
-
-
-class BootError(Exception):
-    """Executors keep failing to start, and the worker was not meant to wait for ever."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +92,7 @@ class Supervisor:
         # After an error, only heartbeats are tried until one has worked.
         self._healthy = False
         self._greeted = False
+        self._was_busy = False
 
     def serve(self) -> None:
         while True:
@@ -218,6 +215,12 @@ class Supervisor:
             return False
         if self.pool.boot_failures >= BURST_BOOT_FAILURES:
             raise BootError("Executors keep failing to start. Fix the error logged above.")
+        # A job may have enqueued another, unannounced, since the last look.
+        if self._was_busy and self.pool.is_empty:
+            self.lanes.wake()
+            self.promoter.expect(0)
+            self.promoter.has_more = True
+        self._was_busy = not self.pool.is_empty
         pending = any(self.recorder.jobs()) or self.recorder.unannounced or self.feeder.unanswered
         waiting = self.reaper.is_watching or self.promoter.has_more
         return self.lanes.found_nothing and self.pool.is_empty and not pending and not waiting

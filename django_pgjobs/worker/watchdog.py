@@ -70,7 +70,7 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     executors: dict[int, str] = {}
     deadline = 0.0
-    # Unknown at first: a watchdog before this one may have left them either way.
+    # None when not all are known to be one or the other, as after a new one joins.
     paused: bool | None = None
     unread = b""
     while True:
@@ -84,6 +84,7 @@ def main() -> None:
                 match line.decode().split():
                     case ["watch", pid, marker]:
                         executors[int(pid)] = marker
+                        paused = None
                     case ["forget", pid]:
                         executors.pop(int(pid), None)
                     case ["until", moment]:

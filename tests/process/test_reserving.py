@@ -158,3 +158,10 @@ def test_the_cursor_does_not_strand_a_requeued_job(commands, side, settings):
 
     wait_for_status(early, "succeeded")
     assert Job.objects.filter(status="ready").exists()
+
+
+def test_large_arguments_are_not_reserved_though_they_compress_well(commands):
+    enqueue_many(moody.prepare(n, "short", "x" * 100_000) for n in range(50))
+    commands.burst(pgjobs=IMPORTS)
+    assert Job.objects.filter(status="succeeded").count() == 50
+    assert largest_claim() == 1

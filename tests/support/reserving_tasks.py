@@ -8,7 +8,7 @@ from tests.support.sidelog import note, tick_until_open
 
 
 @task
-def moody(key, mood="short"):
+def moody(key, mood="short", padding=""):
     note(key, "start")
     if mood == "long":
         tick_until_open(key)

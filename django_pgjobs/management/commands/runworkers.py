@@ -8,6 +8,7 @@ from django_pgjobs.conf import get_config
 from django_pgjobs.management.base import QueueCommand, flag_type
 from django_pgjobs.text import suggest
 from django_pgjobs.worker import supervisor
+from django_pgjobs.worker.pause import BootError
 
 MEGABYTE = 1024 * 1024
 
@@ -86,7 +87,7 @@ class Command(QueueCommand):
         with self.console_log(options["verbosity"]):
             try:
                 supervisor.run(get_config(), worker)
-            except supervisor.BootError as error:
+            except BootError as error:
                 raise CommandError(error) from None
 
     def parse_queues(self, text: str | None) -> tuple[str, ...]:
