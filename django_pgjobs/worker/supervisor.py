@@ -218,8 +218,6 @@ class Supervisor:
         # A job may have enqueued another, unannounced, since the last look.
         if self._was_busy and self.pool.is_empty:
             self.lanes.wake()
-            self.promoter.expect(0)
-            self.promoter.has_more = True
         self._was_busy = not self.pool.is_empty
         pending = any(self.recorder.jobs()) or self.recorder.unannounced or self.feeder.unanswered
         waiting = self.reaper.is_watching or self.promoter.has_more
