@@ -42,6 +42,7 @@ class Feeder:
         # Tokens of claims whose replies never came, and until when each might still commit.
         self.unanswered: dict[int, float] = {}
         self._ticket = 0
+        self._sent_at = 0.0
         # The reserve grows by doubling while claims fill it, so that little is locked in vain.
         self._window = 0
         self._take_backs = 0
@@ -151,6 +152,7 @@ class Feeder:
 
     def _send(self, statement: Callable[[int], list[Row]]) -> list[Row]:
         token = claim.new_token()
+        self._sent_at = time.monotonic()
         try:
             return statement(token)
         except ControlError:
@@ -166,7 +168,7 @@ class Feeder:
         executor.send(channel.RUN, first, expiry, self.pool.recorder.journal.summarizing, rows)
         paused, waiting = self.pool.pauser.total_paused(), executor.waiting
         for ticket, row in enumerate(rows, first):
-            waiting[ticket] = Held(tuple.__new__(Claim, row), expiry, paused)
+            waiting[ticket] = Held(tuple.__new__(Claim, row), self._sent_at, expiry, paused)
 
 
 def _share(rooms: list[Room], rows: list[Row], slots: int) -> list[list[Row]]:

@@ -30,8 +30,12 @@ class Held:
     # The executor reported the ending, and so has sent any task_finished.
     unwound = False
 
-    def __init__(self, claim: Claim, expiry: float, paused_before: float) -> None:
+    def __init__(
+        self, claim: Claim, claimed_at: float, expiry: float, paused_before: float
+    ) -> None:
         self.claim = claim
+        # When the claim was sent (monotonic).
+        self.claimed_at = claimed_at
         # The executor declines to start it after this (monotonic).
         self.expiry = expiry
         self.paused_before = paused_before

@@ -16,6 +16,7 @@ logger = logging.getLogger("django_pgjobs")
 # In intervals. Must stay below the reaper's SECOND_LOOK_AFTER.
 PAUSE_AFTER = 2.5
 MAX_DOUBT = 1.0
+CLAIM_COUNTS_FOR = 0.25
 
 
 class Lease:
@@ -43,7 +44,13 @@ class Lease:
         sent = time.monotonic()
         self.due = sent + interval / 2
         paused = self.pauser.total_paused()
-        held = [job for _, job in self.pool.jobs()] + list(self.pool.recorder.jobs())
+        # A claim is a heartbeat too, which spares most of the work for a large reserve.
+        recent = sent - CLAIM_COUNTS_FOR * interval
+        executors = self.pool.executors
+        idle = [*self.pool.recorder.jobs(), *(j for e in executors for j in e.waiting.values())]
+        held = [job for job in idle if job.claimed_at < recent]
+        proven_at = min([sent, *(job.claimed_at for job in idle if job.claimed_at >= recent)])
+        held += [job for e in executors for job in (*e.running.values(), *e.stopped)]
         beats = [
             Beat(job.key, max(paused - job.paused_before, 0), job.progress_json) for job in held
         ]
@@ -54,16 +61,17 @@ class Lease:
         if len(renewed) < len(beats):
             # Learn which jobs have ended or expired meanwhile, and so need no killing.
             self.deadlines.enforce()
-        proven = True
+        proven, asked = True, set(held)
         for executor in self.pool.executors:
             for ticket, job in (*executor.waiting.items(), *executor.running.items()):
-                standing = renewed.get(job.key) or skipped.get(job.key)
-                proven &= self._act(executor, ticket, job, standing, job.key in renewed)
+                if job in asked:
+                    standing = renewed.get(job.key) or skipped.get(job.key)
+                    proven &= self._act(executor, ticket, job, standing, job.key in renewed)
         if proven:
             self.due = sent + interval
             if pause := self.pauser.current_pause():
                 logger.warning("Heartbeats are back. Jobs were paused for %.1f s.", pause)
-            self.pauser.allow_until(sent + PAUSE_AFTER * interval)
+            self.pauser.allow_until(proven_at + PAUSE_AFTER * interval)
         else:
             self.due = sent + interval / 10
 

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 
 from django_pgjobs.conf import Config
@@ -50,11 +49,6 @@ class Pool:
         self.boot_failures = 0
         self.spawn_at = 0.0
         self._boot_error = ""
-
-    def jobs(self) -> Iterator[tuple[ExecutorProcess, Held]]:
-        for executor in self.executors:
-            for job in (*executor.waiting.values(), *executor.running.values(), *executor.stopped):
-                yield executor, job
 
     @property
     def is_empty(self) -> bool:

@@ -1,5 +1,6 @@
 """The loop of runworkers. It owns the control connection, and runs no job code."""
 
+import gc
 import logging
 import math
 import os
@@ -57,6 +58,9 @@ class WorkerOptions:
 def run(config: Config, options: WorkerOptions) -> None:
     """Serve jobs until told to stop."""
     with ExitStack() as stack:
+        # Claims come and go by the thousand. Collections need not walk all of Django each time.
+        gc.freeze()
+        stack.callback(gc.unfreeze)
         wakeups = stack.enter_context(Wakeups())
         pauser = Pauser()
         stack.callback(pauser.close)
