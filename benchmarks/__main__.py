@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 
+import psycopg
+
 from benchmarks import ROOT, BenchmarkError, arguments, environment
 from devtools.postgres import database_url
 
@@ -13,10 +15,20 @@ SERVER_SETTINGS = {
     "shared_buffers": "512MB",
     # Each heat starts from a checkpoint, and no other should fall inside it.
     "max_wal_size": "8GB",
+    # Keeps the log's files for reuse, as a server that has run for a while does.
+    "min_wal_size": "1GB",
     "checkpoint_timeout": "1h",
     # Lets the idle row read the server's log through SQL.
     "logging_collector": "on",
 }
+
+
+def warm_up(url: str) -> None:
+    """Create the log's files, so that the first contender does not pay for them."""
+    with psycopg.connect(url, autocommit=True) as connection:
+        for _ in range(48):
+            connection.execute("SELECT pg_logical_emit_message(true, '', ''), pg_switch_wal()")
+        connection.execute("CHECKPOINT")
 
 
 def main() -> int:
@@ -25,6 +37,8 @@ def main() -> int:
     except BenchmarkError as error:
         sys.exit(str(error))
     with database_url(SERVER_SETTINGS) as url:
+        if not os.environ.get("DATABASE_URL"):
+            warm_up(url)
         child = subprocess.Popen(
             [python, "-m", "benchmarks.run", *sys.argv[1:]],
             env=os.environ | {"DATABASE_URL": url, "PYTHONPATH": str(ROOT)},

@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_pgjobs import payload
 from django_pgjobs.fields import JSONTextField
-from django_pgjobs.states import FINISHED, SUSPECT_AFTER, Reason, Status
+from django_pgjobs.states import FINISHED, SUSPECT_AFTER, WAITING, Reason, Status
 from django_pgjobs.store import control
 from django_pgjobs.store.db import DjangoDatabase
 
@@ -185,7 +185,7 @@ class Job(models.Model):
             models.Index(
                 name="pgjobs_job_expiring",
                 fields=["expires_at"],
-                condition=Q(expires_at__isnull=False, token=None, finished_at=None),
+                condition=Q(expires_at__isnull=False, status__in=WAITING),
             ),
             models.Index(
                 name="pgjobs_job_finished",

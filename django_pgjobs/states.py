@@ -24,6 +24,7 @@ class Status(TextChoices):
     CANCELLED = "cancelled", _("Cancelled")
 
 
+WAITING = (Status.SCHEDULED, Status.BLOCKED, Status.READY)
 FINISHED = (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
 
 

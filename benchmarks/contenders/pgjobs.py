@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benchmarks.contenders.base import PROCESSES, Command, Contender, Options, manage
+from benchmarks.contenders.base import PROCESSES, Command, Contender, Options, Tuning, manage
 
 TABLE = "django_pgjobs_job"
 
@@ -28,4 +28,5 @@ CONTENDER = Contender(
     drain_jobs=100_000,
     orm_jobs=10_000,
     bulk_jobs=50_000,
+    tunings={"orm": Tuning(best=[{"threads": 2}], slower=[{"threads": n} for n in (1, 4, 8)])},
 )

@@ -29,7 +29,10 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Job",
             fields=[
+                # Indexed columns come first, as every update compares each of them.
                 ("id", models.BigAutoField(primary_key=True, serialize=False, verbose_name="ID")),
+                ("losses", models.IntegerField(db_default=0, verbose_name="losses")),
+                ("priority", models.SmallIntegerField(verbose_name="priority")),
                 (
                     "status",
                     models.TextField(
@@ -46,9 +49,20 @@ class Migration(migrations.Migration):
                         verbose_name="status",
                     ),
                 ),
-                ("task_name", models.TextField(db_collation="C", verbose_name="task")),
                 ("queue_name", models.TextField(db_collation="C", verbose_name="queue")),
-                ("priority", models.SmallIntegerField(verbose_name="priority")),
+                (
+                    "finished_at",
+                    models.DateTimeField(blank=True, null=True, verbose_name="finished at"),
+                ),
+                (
+                    "run_after",
+                    models.DateTimeField(blank=True, null=True, verbose_name="run after"),
+                ),
+                (
+                    "expires_at",
+                    models.DateTimeField(blank=True, null=True, verbose_name="expires at"),
+                ),
+                ("task_name", models.TextField(db_collation="C", verbose_name="task")),
                 ("backend", models.TextField(verbose_name="backend")),
                 ("secret", models.TextField(editable=False)),
                 (
@@ -59,20 +73,8 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
-                    "run_after",
-                    models.DateTimeField(blank=True, null=True, verbose_name="run after"),
-                ),
-                (
-                    "expires_at",
-                    models.DateTimeField(blank=True, null=True, verbose_name="expires at"),
-                ),
-                (
                     "attempted_at",
                     models.DateTimeField(blank=True, null=True, verbose_name="last attempted at"),
-                ),
-                (
-                    "finished_at",
-                    models.DateTimeField(blank=True, null=True, verbose_name="finished at"),
                 ),
                 ("token", models.BigIntegerField(editable=False, null=True)),
                 (
@@ -109,7 +111,6 @@ class Migration(migrations.Migration):
                 ("attempts", models.IntegerField(db_default=0, verbose_name="attempts")),
                 ("failures", models.IntegerField(db_default=0, verbose_name="attempts spent")),
                 ("crashes", models.IntegerField(db_default=0, verbose_name="crashes charged")),
-                ("losses", models.IntegerField(db_default=0, verbose_name="losses")),
                 (
                     "reason",
                     models.TextField(
@@ -373,7 +374,7 @@ class Migration(migrations.Migration):
             model_name="job",
             index=models.Index(
                 condition=models.Q(
-                    ("expires_at__isnull", False), ("finished_at", None), ("token", None)
+                    ("expires_at__isnull", False), ("status__in", ("scheduled", "blocked", "ready"))
                 ),
                 fields=["expires_at"],
                 name="pgjobs_job_expiring",

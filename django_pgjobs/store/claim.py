@@ -6,8 +6,9 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from django_pgjobs.states import SUSPECT_AFTER, Budget
-from django_pgjobs.store.db import Database, Row, integers
+from django_pgjobs.store.db import Database, integers
 from django_pgjobs.store.prepared import Repeated
+from django_pgjobs.store.reply import Row
 
 
 class Owner(NamedTuple):

@@ -1,10 +1,9 @@
 """The control connection: one per worker or reaper, with a deadline on every call."""
 
 import math
-import select
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from queue import Empty, SimpleQueue
@@ -12,30 +11,22 @@ from typing import Any
 
 import psycopg
 from django.db import connections
-from psycopg import pq
-from psycopg.adapt import Transformer
 
 from django_pgjobs.conf import Config
-from django_pgjobs.store.db import Row, queue_alias
+from django_pgjobs.store.db import queue_alias
 from django_pgjobs.store.prepared import Repeated
+from django_pgjobs.store.reply import NO_ANSWER, ControlError, Reply, Row
 from django_pgjobs.text import describe
 
+__all__ = ["ControlConnection", "ControlError"]
+
 READ_ONLY = "25006"
-NO_ANSWER = "the server does not answer"
 # A large statement gets more time: a second for each of these.
 BYTES_PER_SECOND = 1_000_000
 
 _SERVER = """
 SELECT pg_backend_pid(), pg_is_in_recovery() OR current_setting('transaction_read_only')::bool
 """
-
-
-class ControlError(Exception):
-    """A control statement failed. Without a sqlstate, it may yet have committed."""
-
-    def __init__(self, message: str, sqlstate: str = "") -> None:
-        super().__init__(message)
-        self.sqlstate = sqlstate
 
 
 class ControlConnection:
@@ -54,6 +45,10 @@ class ControlConnection:
         # Counts errors, reconnections and slow statements: times when a heartbeat
         # might not have got through either.
         self.disturbances = 0
+        self.last_duration = 0.0
+        # Work to do, once, while the server runs the next query.
+        self.meanwhile: Callable[[], None] | None = None
+        self._in_flight: Reply | None = None
         self._connection: psycopg.Connection[Any] | None = None
         self._preamble = b""
         self._prepared: set[str] = set()
@@ -135,7 +130,7 @@ class ControlConnection:
     def close(self) -> None:
         if self._connection is not None:
             self._connection.close()
-            self._connection = None
+            self._connection = self._in_flight = None
         self._discard_spares()
 
     def _discard_spares(self) -> None:
@@ -144,29 +139,55 @@ class ControlConnection:
                 spare.close()
 
     def query(self, sql: str, params: Mapping[str, Any] | None = None) -> list[Row]:
-        connection = self._open()
+        reply = self.send(sql, params)
+        meanwhile, self.meanwhile = self.meanwhile, None
+        if meanwhile is not None:
+            # Its trouble is not this statement's, which may have succeeded.
+            with suppress(ControlError):
+                meanwhile()
+        return self.receive(reply)
+
+    def send(self, sql: str, params: Mapping[str, Any] | None = None) -> Reply:
+        """Start a statement, as soon as the one before it has ended."""
         self._discard_spares()
         if self.direct and isinstance(sql, Repeated):
             if sql not in self._prepared:
-                self.query(sql.prepare)
+                self.receive(self.send(sql.prepare))
                 self._prepared.add(sql)
             sql = sql.execute
-        statement = psycopg.ClientCursor(connection).mogrify(sql, params).encode()
-        began = time.monotonic()
+        statement = (
+            self._preamble + psycopg.ClientCursor(self._open()).mogrify(sql, params).encode()
+        )
+        self._await_reply()
+        self._in_flight = reply = Reply(
+            self._open(), self.deadline + len(statement) / BYTES_PER_SECOND
+        )
         try:
-            deadline = began + self.deadline + len(statement) / BYTES_PER_SECOND
-            result = self._exchange(connection.pgconn, self._preamble + statement, deadline)
+            reply.request(statement)
         except (psycopg.Error, TimeoutError) as error:
             raise self._lost(error) from None
-        if result.status == pq.ExecStatus.FATAL_ERROR:
-            raise self._refused(result)
-        if time.monotonic() - began > max(self.interval, 0.5):
+        return reply
+
+    def receive(self, reply: Reply) -> list[Row]:
+        if reply is self._in_flight:
+            self._await_reply()
+        return reply.rows()
+
+    def _await_reply(self) -> None:
+        if (reply := self._in_flight) is None:
+            return
+        try:
+            reply.read()
+        except (psycopg.Error, TimeoutError) as error:
+            self._lost(error)
+            return
+        self._in_flight = None
+        self.last_duration = time.monotonic() - reply.sent_at
+        if reply.error or self.last_duration > max(self.interval, 0.5):
             self.disturbances += 1
-        if not result.ntuples:
-            return []
-        transformer = Transformer(connection)
-        transformer.set_pgresult(result)
-        return transformer.load_rows(0, result.ntuples, tuple)
+        # After a failover the old primary may live on, read-only.
+        if (reply.error and reply.error.sqlstate == READ_ONLY) or self._open().closed:
+            self.close()
 
     def notifications(self, *, read: bool) -> list[str]:
         """Return the payloads that have arrived, first reading the socket if asked."""
@@ -178,44 +199,15 @@ class ControlConnection:
                 raise self._lost(error) from None
         return [note.extra.decode(errors="replace") for note in iter(pgconn.notifies, None)]
 
-    @staticmethod
-    def _exchange(pgconn: pq.abc.PGconn, statement: bytes, deadline: float) -> pq.abc.PGresult:
-        """Return the last result. psycopg's own wait has no deadline."""
-        poller = select.poll()
-
-        def wait(events: int) -> None:
-            poller.register(pgconn.socket, events)
-            if not poller.poll(max(deadline - time.monotonic(), 0) * 1000):
-                raise TimeoutError(NO_ANSWER)
-            pgconn.consume_input()
-
-        pgconn.send_query(statement)
-        while pgconn.flush():
-            wait(select.POLLIN | select.POLLOUT)
-        results: list[pq.abc.PGresult] = []
-        while True:
-            while pgconn.is_busy():
-                wait(select.POLLIN)
-            if (result := pgconn.get_result()) is None:
-                return results[-1]
-            results.append(result)
-
     def _open(self) -> psycopg.Connection[Any]:
         if self._connection is None:
             raise ControlError("not connected")
         return self._connection
 
-    def _lost(self, error: Exception) -> ControlError:
+    def _lost(self, cause: Exception) -> ControlError:
+        error = ControlError(describe(cause))
+        if self._in_flight is not None:
+            self._in_flight.error = error
         self.disturbances += 1
         self.close()
-        return ControlError(describe(error))
-
-    def _refused(self, result: pq.abc.PGresult) -> ControlError:
-        sqlstate = (result.error_field(pq.DiagnosticField.SQLSTATE) or b"").decode()
-        text = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
-        error = ControlError(text.decode(errors="replace").strip(), sqlstate)
-        # After a failover the old primary may live on, read-only.
-        if sqlstate == READ_ONLY or self._open().pgconn.status == pq.ConnStatus.BAD:
-            return self._lost(error)
-        self.disturbances += 1
         return error

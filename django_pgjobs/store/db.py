@@ -5,12 +5,10 @@ from typing import Any, Protocol
 
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
-from django.db import Error, connections, router
+from django.db import connections, router
 
-from django_pgjobs.store import prepared
-from django_pgjobs.store.prepared import Repeated
-
-Row = tuple[Any, ...]
+from django_pgjobs.store.prepared import Repeated, try_prepared
+from django_pgjobs.store.reply import Row
 
 
 class Database(Protocol):
@@ -35,14 +33,12 @@ class DjangoDatabase:
             )
 
     def query(self, sql: str, params: Mapping[str, Any] | None = None) -> list[Row]:
+        if (
+            isinstance(sql, Repeated)
+            and (rows := try_prepared(self.connection, sql, params or {})) is not None
+        ):
+            return rows
         with self.connection.cursor() as cursor:
-            if isinstance(sql, Repeated) and prepared.is_usable(self.connection, sql):
-                try:
-                    cursor.execute(sql.execute, params)
-                    return list(cursor.fetchall())
-                except Error as error:
-                    if not prepared.was_dropped(self.connection, error):
-                        raise
             cursor.execute(sql, params)
             return list(cursor.fetchall())
 

@@ -158,11 +158,15 @@ WHERE status = 'running' AND token # id = ANY(%(tokens)s::int8[])
 def succeed(
     db: Database, keys: Sequence[Key], results: Sequence[str | None], progress: Sequence[str | None]
 ) -> set[Key]:
-    params = key_params(keys) | {
-        "results": _by_id(keys, results),
-        "progress": _by_id(keys, progress),
-    }
-    return set(db.query(_SUCCEED, params))
+    return set(db.query(*success_statement(keys, results, progress)))
+
+
+def success_statement(
+    keys: Sequence[Key], results: Sequence[str | None], progress: Sequence[str | None]
+) -> tuple[str, dict[str, Any]]:
+    """Return what succeed() runs, for a caller that will not wait for it."""
+    documents = {"results": _by_id(keys, results), "progress": _by_id(keys, progress)}
+    return _SUCCEED, key_params(keys) | documents
 
 
 def succeed_in_transaction(

@@ -10,6 +10,7 @@ from django.db import Error
 from django_pgjobs.conf import get_config
 from django_pgjobs.store.connection import ControlError
 from django_pgjobs.store.db import Database, DjangoDatabase
+from django_pgjobs.store.prepared import Repeated
 
 CHANNEL = "pgjobs"
 # A payload is one of these words, then a space and a queue's name, or nothing for all queues.
@@ -19,8 +20,10 @@ CANCEL = "cancel"
 
 # A process that enqueues BURST times in a WINDOW sends one BUSY for the rest of it, and
 # workers poll quickly for that long. That coalesces without a timer thread in the sender.
-WINDOW = 0.25
-BURST = 8
+WINDOW = 0.5
+BURST = 16
+
+_NOTIFY = Repeated(f"SELECT pg_notify('{CHANNEL}', %(text)s)")
 
 
 @dataclass(slots=True)
@@ -41,7 +44,7 @@ def send(db: Database, word: str = READY, queue: str = "") -> None:
     if get_config().notify:
         # The change is committed: an error now would tell the caller that it was not.
         with suppress(Error, ControlError):
-            db.query(f"SELECT pg_notify('{CHANNEL}', %(text)s)", {"text": f"{word} {queue}"})
+            db.query(_NOTIFY, {"text": f"{word} {queue}"})
 
 
 def send_on_commit(db: DjangoDatabase, word: str = READY, queue: str = "") -> None:
@@ -64,7 +67,7 @@ def _coalesce(queue: str, now: float) -> str | None:
         _windows.clear()
     window = _windows.get(queue) or _windows.setdefault(queue, _Window())
     if now >= window.ends:
-        still_busy = window.count >= BURST and now < window.ends + WINDOW
+        still_busy = window.count >= BURST // 2 and window.busy and now < window.ends + WINDOW
         _windows[queue] = _Window(ends=now + WINDOW, count=1, busy=still_busy)
         return BUSY if still_busy else READY
     window.count += 1

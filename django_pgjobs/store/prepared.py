@@ -1,13 +1,15 @@
 """Statements that take longer to plan than to run, and so are worth preparing."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import psycopg
-from psycopg.errors import InvalidSqlStatementName
+
+from django_pgjobs.store.reply import Reply, Row
 
 # On a Django connection, which may serve only one request.
 PREPARE_AFTER = 10
@@ -23,17 +25,15 @@ class Repeated(str):
     With PREPARE and EXECUTE, since Django turns psycopg's own preparing off.
     """
 
-    prepare: str
-    execute: str
-
     def __init__(self, sql: str) -> None:
-        name = f"pgjobs_{sha256(sql.encode()).hexdigest()[:16]}"
+        self.name = name = f"pgjobs_{sha256(sql.encode()).hexdigest()[:16]}"
         numbers: dict[str, int] = {}
 
         def number(match: re.Match[str]) -> str:
             return f"${numbers.setdefault(match[1], len(numbers) + 1)}" if match[1] else "%"
 
         self.prepare = f"PREPARE {name} AS {_PLACEHOLDER.sub(number, sql)}"
+        self.parameters = tuple(numbers)
         self.execute = f"EXECUTE {name} ({', '.join(f'%({key})s' for key in numbers)})"
 
 
@@ -47,34 +47,50 @@ class _Session:
 _sessions: WeakKeyDictionary[psycopg.Connection[Any], _Session] = WeakKeyDictionary()
 
 
-def is_usable(wrapper: Any, sql: Repeated) -> bool:
-    """Return whether a Django connection can run sql.execute, preparing it when that is due."""
+def try_prepared(wrapper: Any, sql: Repeated, params: Mapping[str, str | None]) -> list[Row] | None:
+    """
+    Run a statement prepared, straight through libpq, on a Django connection that keeps sending
+    it. That takes a third of the CPU time. Return None, having changed nothing, to leave it to
+    Django.
+    """
+    if wrapper.execute_wrappers or wrapper.queries_logged:
+        return None
+    wrapper.close_if_health_check_failed()
+    wrapper.ensure_connection()
     connection = wrapper.connection
     # Anything may DEALLOCATE the statement. In a transaction, finding that out would abort it.
     if connection.pgconn.transaction_status or not connection.autocommit:
-        return False
+        return None
     session = _sessions.get(connection) or _sessions.setdefault(connection, _Session())
-    if sql in session.statements:
-        return True
+    if sql not in session.statements and not _prepare_if_due(connection, session, sql):
+        return None
+    reply = Reply(connection)
+    with wrapper.wrap_database_errors:
+        try:
+            reply.request_prepared(sql.name, [params[key] for key in sql.parameters])
+            reply.read()
+        except BaseException:
+            # Interrupted in mid-statement, it is of no more use.
+            connection.close()
+            wrapper.errors_occurred = True
+            raise
+    if reply.error:
+        _sessions[connection] = _Session(refused=True)
+        return None
+    return reply.rows()
+
+
+def _prepare_if_due(connection: psycopg.Connection[Any], session: _Session, sql: Repeated) -> bool:
     session.uses += 1
     if session.refused or session.uses < PREPARE_AFTER or len(session.statements) >= MAX_PREPARED:
         return False
     try:
-        # EXECUTE takes no bound parameters, and a pooler makes up the process id at login.
-        session.refused = not issubclass(connection.cursor_factory, psycopg.ClientCursor) or (
-            connection.execute("SELECT pg_backend_pid()").fetchone()[0]
-            != connection.info.backend_pid
-        )
+        # A pooler makes up the process id that it reports at login.
+        own_pid = connection.execute("SELECT pg_backend_pid()").fetchone()
+        session.refused = own_pid != (connection.info.backend_pid,)
         if not session.refused:
             connection.execute(sql.prepare)
             session.statements.add(sql)
     except psycopg.Error:
         session.refused = True
     return not session.refused
-
-
-def was_dropped(wrapper: Any, error: Exception) -> bool:
-    """Return whether an error says that the statement is gone. If so, stop preparing."""
-    if dropped := isinstance(error.__cause__, InvalidSqlStatementName):
-        _sessions[wrapper.connection] = _Session(refused=True)
-    return dropped

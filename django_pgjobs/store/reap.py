@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from django_pgjobs.states import Budget
-from django_pgjobs.store.db import Database, Row, integers
+from django_pgjobs.store.db import Database, integers
 from django_pgjobs.store.fence import Key
 from django_pgjobs.store.heartbeat import overdue
+from django_pgjobs.store.reply import Row
 
 
 class SilentWorker(NamedTuple):

@@ -20,7 +20,7 @@ WITH changed AS (
         message = 'The job had not started when it expired.'
     WHERE ctid = ANY(ARRAY(
         SELECT ctid FROM django_pgjobs_job
-        WHERE expires_at <= now() AND token IS NULL AND finished_at IS NULL
+        WHERE expires_at <= now() AND status IN ('scheduled', 'blocked', 'ready')
         ORDER BY expires_at LIMIT %(limit)s
         FOR NO KEY UPDATE SKIP LOCKED
     ))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from django_pgjobs.store import claim, finish
 from django_pgjobs.store.claim import Claim, Owner
 from django_pgjobs.store.connection import ControlConnection, ControlError
-from django_pgjobs.store.db import Row
+from django_pgjobs.store.reply import Row
 from django_pgjobs.worker import channel
 from django_pgjobs.worker.held import Held
 from django_pgjobs.worker.lanes import Lanes
@@ -18,7 +18,7 @@ from django_pgjobs.worker.process import ExecutorProcess
 
 # An executor holds at most this much work that it has not started, and this many jobs.
 RESERVE_SECONDS = 0.03
-MAX_RESERVE = 1_000
+MAX_RESERVE = 500
 # A job not started by then goes back, which leaves 50 ms to have it ready again within 250.
 START_WITHIN = 0.2
 
@@ -137,6 +137,8 @@ class Feeder:
         ]
         tasks = self.pool.pace.tasks_within(1.5 * RESERVE_SECONDS / max(depths)) if reserve else []
         lanes = self.lanes.first()
+        if reserve:
+            self.db.meanwhile = self._keep_server_busy
         rows = self._send(
             lambda token: claim.claim(
                 self.db, self.owner, token, lanes, slots=slots, reserve=reserve, short_tasks=tasks
@@ -150,6 +152,15 @@ class Feeder:
         for room, share in zip(rooms, shares, strict=True):
             self._hand_over(room.executor, share)
 
+    def _keep_server_busy(self) -> None:
+        """
+        While the server claims, gather the next successes. It then records those while the
+        claimed jobs are handed over, so that neither side waits for the other.
+        """
+        for executor in self.pool.executors:
+            self.pool.collect(executor)
+        self.pool.recorder.send_ahead()
+
     def _send(self, statement: Callable[[int], list[Row]]) -> list[Row]:
         token = claim.new_token()
         self._sent_at = time.monotonic()
@@ -159,6 +170,8 @@ class Feeder:
             if not self.db.is_open:
                 self.unanswered[token] = time.monotonic() + self.owner.lease
             raise
+        finally:
+            self.db.meanwhile = None
 
     def _hand_over(self, executor: ExecutorProcess, rows: list[Row]) -> None:
         if not rows:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from django_pgjobs.conf import Config
 from django_pgjobs.store import claim, notify
 from django_pgjobs.store.claim import Claim, Lane
-from django_pgjobs.store.db import Database
+from django_pgjobs.store.connection import ControlConnection
 
 MAX_LANES = 32
 # A survey starts at the head of the index, so an open snapshot can make it slow. Spacing
 # surveys by their own cost bounds their share of the time: less when only double-checking.
 SPACING_WHEN_WOKEN = 4
-SPACING_WHEN_FLOWING = 20
+SPACING_WHEN_FLOWING = 100
 # However slow, a job that committed behind a cursor is found within this.
 MAX_SPACING = 1.0
 HURRIED_POLL = 0.005
@@ -20,7 +20,7 @@ FIRST_RETRY = 0.02
 
 
 class Lanes:
-    def __init__(self, db: Database, config: Config, queues: Sequence[str]) -> None:
+    def __init__(self, db: ControlConnection, config: Config, queues: Sequence[str]) -> None:
         self.db = db
         self.queues = queues
         self.poll_interval = config.poll_interval
@@ -46,10 +46,9 @@ class Lanes:
             self._hurry_until = time.monotonic() + notify.WINDOW + 4 * HURRIED_POLL
 
     def survey(self) -> None:
-        began = time.monotonic()
         lanes, self.suspect_waits = claim.survey(self.db, self.queues)
         self._surveyed_at = time.monotonic()
-        self._costs = (self._costs[1], self._surveyed_at - began)
+        self._costs = (self._costs[1], self.db.last_duration)
         self._lanes = sorted(lanes, key=_urgency)
         self._fresh = True
         self.found_nothing = not (lanes or self.suspect_waits)

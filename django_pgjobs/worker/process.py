@@ -21,6 +21,7 @@ _BOOTSTRAP = (
     "from django_pgjobs.worker.executor import main; main(*map(int, sys.argv[1:5]))"
 )
 MAX_DUMP = 1_000_000
+PIPE_SIZE = 512 * 1024
 
 
 class Death(NamedTuple):
@@ -84,6 +85,10 @@ class ExecutorProcess:
         finally:
             for fd in (commands, reports, lifeline):
                 os.close(fd)
+        if hasattr(fcntl, "F_SETPIPE_SZ"):
+            # A whole batch in one write, as the supervisor may next wait for the database.
+            with suppress(OSError):
+                fcntl.fcntl(self.commands, fcntl.F_SETPIPE_SZ, PIPE_SIZE)
         os.set_blocking(self.commands, False)
         os.set_blocking(self.reports, False)
 

@@ -8,11 +8,13 @@ from itertools import accumulate, chain
 from django_pgjobs.states import Ending, Status, judge
 from django_pgjobs.store import fence, finish, notify, sessions
 from django_pgjobs.store.connection import ControlConnection
+from django_pgjobs.store.reply import Reply
 from django_pgjobs.worker.held import Held
 from django_pgjobs.worker.journal import Journal
 
 SUCCESS_BATCH = 2_000
 SUCCESS_BYTES = 1_000_000
+WORTH_SENDING_AHEAD = 100
 ENDING_BATCH = 200
 # While executors have work in hand, successes wait this long for company.
 LINGER = 0.025
@@ -38,6 +40,8 @@ class Recorder:
         self._locked_until = 0.0
         self._dead_sessions: list[str] = []
         self._flushed_at = 0.0
+        # The first of the successes, if they are on their way, and the reply to come.
+        self._sent: tuple[list[Held], Reply] | None = None
         self.succeeded = self._successes.append
         self.returned = self._returns.append
         self.unknown = self._unknown.append
@@ -66,6 +70,7 @@ class Recorder:
 
     def flush(self) -> None:
         self._flushed_at = time.monotonic()
+        self._receive_successes()
         if self._dead_sessions:
             # First, or a dead attempt's row locks would block its retry.
             sessions.terminate(self.db, self._dead_sessions)
@@ -83,15 +88,35 @@ class Recorder:
         if self._unknown:
             self._flush_unknown()
 
+    def send_ahead(self) -> None:
+        """Start recording a large batch of successes, and leave its reply for later."""
+        self._receive_successes()
+        if len(self._successes) >= WORTH_SENDING_AHEAD:
+            self._flushed_at = time.monotonic()
+            jobs, keys, results, progress = self._next_successes()
+            self._sent = jobs, self.db.send(*finish.success_statement(keys, results, progress))
+
+    def _receive_successes(self) -> None:
+        if self._sent is not None:
+            (jobs, reply), self._sent = self._sent, None
+            self._settle_successes(jobs, set(self.db.receive(reply)))
+
     def _flush_successes(self) -> None:
+        jobs, keys, results, progress = self._next_successes()
+        self._settle_successes(jobs, finish.succeed(self.db, keys, results, progress))
+
+    def _next_successes(
+        self,
+    ) -> tuple[list[Held], list[fence.Key], list[str | None], list[str | None]]:
         jobs = self._successes[:SUCCESS_BATCH]
         results = [job.result_json for job in jobs]
         if any(results):
             sizes = accumulate((len(result or "") for result in results[:-1]), initial=0)
             count = sum(size < SUCCESS_BYTES for size in sizes)
             jobs, results = jobs[:count], results[:count]
-        progress = [job.progress_json for job in jobs]
-        done = finish.succeed(self.db, [job.key for job in jobs], results, progress)
+        return jobs, [job.key for job in jobs], results, [job.progress_json for job in jobs]
+
+    def _settle_successes(self, jobs: list[Held], done: set[fence.Key]) -> None:
         recorded = jobs if len(done) == len(jobs) else [j for j in jobs if j.key in done]
         self.journal.succeeded(recorded)
         self._settle(self._successes, jobs, done)

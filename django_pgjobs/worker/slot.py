@@ -24,7 +24,7 @@ from django_pgjobs.options import Options
 from django_pgjobs.plans import options_of
 from django_pgjobs.registry import AnyTask
 from django_pgjobs.store.claim import Claim
-from django_pgjobs.store.db import Row
+from django_pgjobs.store.reply import Row
 from django_pgjobs.text import describe
 from django_pgjobs.worker import channel, hygiene
 from django_pgjobs.worker.run import Shared, WorkerRun

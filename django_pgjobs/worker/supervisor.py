@@ -21,7 +21,8 @@ from django_pgjobs.maintenance.reaper import Reaper
 from django_pgjobs.states import FINISHED
 from django_pgjobs.store import heartbeat, notify, sessions
 from django_pgjobs.store.claim import Owner
-from django_pgjobs.store.connection import NO_ANSWER, ControlConnection, ControlError
+from django_pgjobs.store.connection import ControlConnection, ControlError
+from django_pgjobs.store.reply import NO_ANSWER
 from django_pgjobs.text import one_line
 from django_pgjobs.worker import channel
 from django_pgjobs.worker.deadlines import Deadlines

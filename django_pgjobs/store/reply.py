@@ -1,0 +1,77 @@
+"""One statement on the wire. psycopg's own wait has no deadline, so this drives libpq."""
+
+import select
+import time
+from typing import Any
+
+import psycopg
+from psycopg import pq
+from psycopg.adapt import Transformer
+
+Row = tuple[Any, ...]
+
+NO_ANSWER = "the server does not answer"
+
+
+class ControlError(Exception):
+    """A control statement failed. Without a sqlstate, it may yet have committed."""
+
+    def __init__(self, message: str, sqlstate: str = "") -> None:
+        super().__init__(message)
+        self.sqlstate = sqlstate
+
+
+class Reply:
+    def __init__(self, connection: psycopg.Connection[Any], patience: float | None = None) -> None:
+        self.sent_at = time.monotonic()
+        self.error: ControlError | None = None
+        self._deadline = None if patience is None else self.sent_at + patience
+        self._pgconn = connection.pgconn
+        self._transformer = Transformer(connection)
+        self._result: pq.abc.PGresult | None = None
+
+    def request(self, statement: bytes) -> None:
+        self._pgconn.send_query(statement)
+        self._flush()
+
+    def request_prepared(self, name: str, values: list[str | None]) -> None:
+        encoded = [None if value is None else value.encode() for value in values]
+        self._pgconn.send_query_prepared(name.encode(), encoded)
+        self._flush()
+
+    def _flush(self) -> None:
+        while self._pgconn.flush():
+            self._wait(select.POLLIN | select.POLLOUT)
+
+    def read(self) -> None:
+        """Wait for the last result, and keep it as it is: loading it can overlap the next."""
+        while True:
+            while self._pgconn.is_busy():
+                self._wait(select.POLLIN)
+            if (result := self._pgconn.get_result()) is None:
+                return
+            self._result = result
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                self.error = _error_of(result)
+
+    def rows(self) -> list[Row]:
+        if self.error or self._result is None:
+            raise self.error or ControlError("the connection was closed")
+        if not self._result.ntuples:
+            return []
+        self._transformer.set_pgresult(self._result)
+        return self._transformer.load_rows(0, self._result.ntuples, tuple)
+
+    def _wait(self, events: int) -> None:
+        poller = select.poll()
+        poller.register(self._pgconn.socket, events)
+        left = None if self._deadline is None else max(self._deadline - time.monotonic(), 0) * 1000
+        if not poller.poll(left):
+            raise TimeoutError(NO_ANSWER)
+        self._pgconn.consume_input()
+
+
+def _error_of(result: pq.abc.PGresult) -> ControlError:
+    sqlstate = (result.error_field(pq.DiagnosticField.SQLSTATE) or b"").decode()
+    text = result.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+    return ControlError(text.decode(errors="replace").strip(), sqlstate)
