@@ -5,7 +5,7 @@
 #   VENV=.venv-other    where the environment lives
 #   ARGS="-k reaper"    passed on to pytest, the site, the chaos run or the benchmarks
 #
-# Each starts a throwaway PostgreSQL, unless DATABASE_URL names a server.
+# Each starts a throwaway PostgreSQL, unless DATABASE_URL names a server. PG_BIN picks its version.
 
 PYTHON ?= python3
 DJANGO ?=
@@ -19,13 +19,15 @@ BUILT := $(VENV)/.built-$(firstword $(shell echo '$(PYTHON) $(DJANGO)' | cksum))
 .PHONY: test lint demo serve chaos bench venv
 
 test: lint
-	$(BIN)/python -m devtools.postgres $(BIN)/pytest $(ARGS)
+	$(BIN)/python -m devtools.postgres $(BIN)/pytest --numprocesses=auto $(ARGS)
 
 lint: venv
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	DATABASE_URL=sqlite://:memory: $(BIN)/python -m django makemigrations --check --dry-run --skip-checks --settings=tests.settings
+	DATABASE_URL=sqlite://:memory: $(BIN)/python example_project/manage.py makemigrations --check --dry-run --skip-checks
 
 demo: venv
 	$(BIN)/python -m devtools.demo

@@ -152,7 +152,8 @@ def scratch_database(url: str) -> Iterator[str]:
 def main(command: list[str]) -> int:
     if not command:
         sys.exit("usage: python -m devtools.postgres COMMAND...")
-    with database_url() as url:
+    # The data is thrown away, so it need not reach the disk.
+    with database_url({"fsync": "off"}) as url:
         try:
             child = subprocess.Popen(command, env=os.environ | {"DATABASE_URL": url})
         except OSError as error:

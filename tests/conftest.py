@@ -1,9 +1,35 @@
+import os
 from pathlib import Path
 
 import pytest
 
 from tests.support import processes, sidelog
 from tests.support.waiting import wait_for
+
+
+def pytest_xdist_auto_num_workers():
+    # Tests of processes mostly wait. Many more would starve the workers of their heartbeats.
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(3 * cpus, 8)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items):
+    """Mark the tests that start processes, and run the longest first."""
+    for item in items:
+        if "commands" in item.fixturenames or item.path.parent.name == "process":
+            item.add_marker("process")
+    yield
+    items.sort(key=lambda item: [not item.get_closest_marker(m) for m in ("long", "process")])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cheap_processes():
+    """Starting Python is most of what the tests cost."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        patch.setenv("PYTHONPATH", str(processes.ROOT / "tests/support/thrifty"), os.pathsep)
+        yield
 
 
 @pytest.fixture

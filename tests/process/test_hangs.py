@@ -1,9 +1,6 @@
 """Timeouts, stalls and cancellations stop a job, whatever it is doing."""
 
-import os
-import signal
 import time
-from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -119,15 +116,9 @@ def test_subprocess_with_its_own_session_and_environment_dies_too(commands, side
     commands.worker(pgjobs=faulty.SETTINGS)
     result = faulty.with_detached_child.enqueue("a")
     child = side.wait("a").detail
-    handle = os.pidfd_open(child)
-    try:
-        result.cancel()
-        wait_for_status(result, "cancelled")
-        wait_for(lambda: is_gone(child), "the subprocess to end", timeout=10)
-    finally:
-        with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(handle, signal.SIGKILL)
-        os.close(handle)
+    result.cancel()
+    wait_for_status(result, "cancelled")
+    wait_for(lambda: is_gone(child), "the subprocess to end", timeout=10)
 
 
 def test_cancelled_job_stays_running_until_it_has_really_stopped(commands, side):

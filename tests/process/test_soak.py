@@ -16,6 +16,7 @@ def run(folder, without=None, **sizes):
     return outcome
 
 
+@pytest.mark.long
 def test_promises_hold_through_every_kind_of_fault(tmp_path):
     outcome = run(tmp_path, jobs=2000, fault_count=30)
 

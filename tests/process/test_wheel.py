@@ -14,6 +14,8 @@ import pytest
 from devtools.postgres import scratch_database
 from tests.support.processes import ROOT
 
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("wheel")]
+
 
 def run(*argv, **options):
     done = subprocess.run(argv, capture_output=True, text=True, check=False, **options)

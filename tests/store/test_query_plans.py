@@ -10,7 +10,8 @@ from django_pgjobs.store.prepared import Repeated
 from tests.support.store import OWNER, WORKER, control_connection, ended, key_of, take
 
 # This wraps each test in a transaction of Django's own connection, and so leaves the table alone.
-pytestmark = pytest.mark.django_db
+# One group, so that each large table is built once.
+pytestmark = [pytest.mark.django_db, pytest.mark.long, pytest.mark.xdist_group("plans")]
 
 JOBS, ATTEMPTS, CHECKPOINTS = TABLES = [
     f"django_pgjobs_{name}" for name in ("job", "attempt", "checkpoint")

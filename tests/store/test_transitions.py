@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -275,6 +276,7 @@ class Store(RuleBasedStateMachine):
         }
 
 
+@pytest.mark.long
 def test_store_agrees_with_the_model(control):
     run_state_machine_as_test(
         lambda: Store(control),

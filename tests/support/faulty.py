@@ -36,10 +36,12 @@ def _wait_silently(gate):
 
 def _start_children():
     """One in the executor's process group, and one that has left it."""
-    return [
-        os.posix_spawnp("sleep", ["sleep", str(LONG)], os.environ, setsid=leaves)
+    children = [
+        subprocess.Popen(["sleep", str(LONG)], start_new_session=leaves, close_fds=False)
         for leaves in (False, True)
     ]
+    _hoard.extend(children)
+    return [child.pid for child in children]
 
 
 def _note_start(key, children):

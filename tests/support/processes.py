@@ -19,6 +19,8 @@ ROOT = Path(__file__).parents[2]
 INTERVAL = 0.4
 LEASE = 2.0
 FAST = {"HEARTBEAT_INTERVAL": INTERVAL, "MISSED_HEARTBEATS": 5, "POLL_INTERVAL": 0.1}
+# Without the admin and what it needs, a command starts sooner.
+BARE = {"INSTALLED_APPS": ["django_pgjobs", "tests.support.app"], "ROOT_URLCONF": None}
 
 
 def state_of(pid):
@@ -112,16 +114,15 @@ class Commands:
     def start(self, *args, pgjobs=None, database=None, settings=None, env=None, prefix=()):
         """
         `pgjobs` adds to FAST, `database` changes keys of the default database (such as PORT),
-        `settings` replaces whole settings, and `prefix` goes before the interpreter.
+        `settings` replaces whole settings (such as BARE's), and `prefix` goes before the
+        interpreter.
         """
         keys = ("ENGINE", "NAME", "USER", "PASSWORD", "HOST", "PORT", "OPTIONS")
         default = {key: connection.settings_dict[key] for key in keys} | (database or {})
         changed = {"PGJOBS": FAST | (pgjobs or {}), "DATABASES": {"default": default}}
         environment = os.environ | {
             "DJANGO_SETTINGS_MODULE": "tests.settings",
-            "TEST_SETTINGS": json.dumps(changed | (settings or {})),
-            # Compiled files halve the start-up time.
-            "PYTHONDONTWRITEBYTECODE": "",
+            "TEST_SETTINGS": json.dumps(BARE | changed | (settings or {})),
         }
         argv = [*prefix, sys.executable, "-m", "django", *map(str, args)]
         log = folder() / f"{args[0]}-{len(self.started)}.log"

@@ -5,6 +5,7 @@ import sys
 from tests.support.processes import ROOT
 
 USAGE = """
+# mypy: disable-error-code="empty-body"
 from datetime import timedelta
 
 from django.tasks import TaskContext
@@ -46,9 +47,9 @@ async def use() -> None:
 def test_mypy_verifies_calls_of_tasks(tmp_path):
     path = tmp_path / "usage.py"
     path.write_text(USAGE)
-    flags = ["--follow-imports=silent", "--disable-error-code=empty-body"]
+    # With no flags, it shares the cache of `make lint`.
     checked = subprocess.run(
-        [sys.executable, "-m", "mypy", *flags, path], cwd=ROOT, capture_output=True, text=True
+        [sys.executable, "-m", "mypy", path], cwd=ROOT, capture_output=True, text=True
     )
     refused = {int(line) for line in re.findall(r"usage\.py:(\d+): error", checked.stdout)}
     marked = {n for n, line in enumerate(USAGE.splitlines(), 1) if line.endswith("# refused")}
