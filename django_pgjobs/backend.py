@@ -1,25 +1,19 @@
 """Backends for Django's Tasks framework, and bulk enqueueing."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from django.db import transaction
 
-from django_pgjobs import inline, payload, results, signals
+from django_pgjobs import inline, payload, results, signals, storing
 from django_pgjobs.compat import BaseTaskBackend, TaskResultDoesNotExist
 from django_pgjobs.definitions import Task, as_seen_by
 from django_pgjobs.plans import Prepared, plan_for
 from django_pgjobs.registry import AnyTask
 from django_pgjobs.results import Result
-from django_pgjobs.store import enqueue, notify
-from django_pgjobs.store.db import DjangoDatabase, queue_alias
+from django_pgjobs.store.db import queue_alias
 
-SECRET_BYTES = 10
-# One INSERT takes at most this many jobs, and stops growing at this many bytes.
-CHUNK_JOBS = 2_000
-CHUNK_BYTES = 4_000_000
 INLINE_RESULTS_KEPT = 10_000
 
 
@@ -44,8 +38,9 @@ class PostgresBackend(_Backend):
     """Stores jobs in PostgreSQL, for runworkers to run."""
 
     def enqueue(self, task: AnyTask, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        [result] = _insert([self._prepare(task, args, kwargs)])
-        _send_enqueued(self, [result])
+        result, is_new = storing.store_one(self._prepare(task, args, kwargs))
+        if is_new and signals.enqueues_are_observed():
+            signals.task_enqueued.send(type(self), task_result=result)
         return result
 
     def get_result(self, result_id: str) -> Result[..., Any]:
@@ -76,62 +71,24 @@ class InlineBackend(_Backend):
 
 def enqueue_many(jobs: Iterable[Prepared]) -> list[Result[..., Any]]:
     """Enqueue the calls made by prepare(), all or none, and return their results in order."""
-    enqueued: list[Any] = []
-    stored: list[tuple[PostgresBackend, list[Result[..., Any]]]] = []
+    bulk = storing.Bulk()
     with ExitStack() as stack:
-        for chunk in _chunks(jobs):
+        begun = False
+        for chunk in storing.chunks(jobs):
             backend = chunk[0].task.get_backend()
             if isinstance(backend, PostgresBackend):
-                if not stored:
+                if not begun:
                     stack.enter_context(transaction.atomic(queue_alias()))
-                stored.append((backend, _insert(chunk)))
-                enqueued += stored[-1][1]
+                    begun = True
+                bulk.add(chunk)
             elif isinstance(backend, InlineBackend):
-                enqueued += map(backend._run, chunk)
+                bulk.results += map(backend._run, chunk)
             else:
                 for task, _, arguments_json, _ in chunk:
                     args, kwargs = payload.decode(arguments_json)
-                    enqueued.append(backend.enqueue(as_seen_by(backend, task), args, kwargs))
-    for backend, inserted in stored:
-        _send_enqueued(backend, inserted)
-    return enqueued
-
-
-def _chunks(jobs: Iterable[Prepared]) -> Iterator[list[Prepared]]:
-    """Split jobs into runs of one backend, each small enough for one statement."""
-    chunk: list[Prepared] = []
-    size = 0
-    for job in jobs:
-        if type(job) is not Prepared:
-            what = "a task" if isinstance(job, Task) else f"an item of type {type(job).__name__}"
-            raise TypeError(f"enqueue_many() got {what}. Give it calls of task.prepare(...).")
-        if chunk and (
-            len(chunk) == CHUNK_JOBS
-            or size > CHUNK_BYTES
-            or job.task.backend != chunk[0].task.backend
-        ):
-            yield chunk
-            chunk, size = [], 0
-        chunk.append(job)
-        size += len(job.arguments_json) + len(job.meta_json or "")
-    if chunk:
-        yield chunk
-
-
-def _insert(jobs: Sequence[Prepared]) -> list[Result[..., Any]]:
-    db = DjangoDatabase()
-    _, templates, arguments, metas = zip(*jobs, strict=True)
-    secrets = os.urandom(SECRET_BYTES * len(jobs)).hex(" ", SECRET_BYTES).split()
-    ids, now = enqueue.insert(db, templates, secrets, arguments, metas)
-    for queue in {template.queue_name for template in templates}:
-        notify.send_on_commit(db, notify.READY, queue)
-    return [
-        results.new(job, f"{job_id}-{secret}", now)
-        for job, job_id, secret in zip(jobs, ids, secrets, strict=True)
-    ]
-
-
-def _send_enqueued(backend: PostgresBackend, inserted: Iterable[Result[..., Any]]) -> None:
+                    bulk.results.append(backend.enqueue(as_seen_by(backend, task), args, kwargs))
+        bulk.finish()
     if signals.enqueues_are_observed():
-        for result in inserted:
-            signals.task_enqueued.send(type(backend), task_result=result)
+        for result in bulk.new:
+            signals.task_enqueued.send(type(result.task.get_backend()), task_result=result)
+    return bulk.results

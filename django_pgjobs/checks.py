@@ -4,16 +4,15 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
-from django.apps import apps
 from django.core.checks import CheckMessage, Error, Warning
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 
-from django_pgjobs import registry
+from django_pgjobs import registry, schedules
 from django_pgjobs.backend import InlineBackend, PostgresBackend
-from django_pgjobs.compat import InvalidTask, base
+from django_pgjobs.compat import InvalidTask
 from django_pgjobs.conf import get_config, has_tasks_setting
-from django_pgjobs.definitions import DEFAULT_BACKEND, Task
+from django_pgjobs.definitions import DEFAULT_BACKEND
 from django_pgjobs.exceptions import PayloadError
 from django_pgjobs.plans import plan_for
 from django_pgjobs.store.db import queue_alias
@@ -51,10 +50,11 @@ def check_tasks(**kwargs: Any) -> list[CheckMessage]:
     for task in registry.declared():
         if isinstance(task.get_backend(), PostgresBackend | InlineBackend):
             try:
-                plan_for(task)
+                if cron := (plan := plan_for(task)).options.cron:
+                    schedules.declaration(plan, cron)
             except (InvalidTask, PayloadError) as error:
                 messages.append(Error(str(error), id="pgjobs.E005"))
-    if not has_tasks_setting() and (plain := _plain_tasks()):
+    if not has_tasks_setting() and (plain := [task.module_path for task in registry.plain()]):
         messages.append(
             Warning(
                 f"Without a TASKS setting, Django runs these tasks inline: {', '.join(plain)}.",
@@ -70,12 +70,3 @@ def _exists(module: str) -> bool:
         return module in sys.modules or find_spec(module) is not None
     except (ImportError, ValueError):
         return False
-
-
-def _plain_tasks() -> list[str]:
-    modules = [f"{app.name}.tasks" for app in apps.get_app_configs()] + [*get_config().imports]
-    values = [
-        v for name in modules if name in sys.modules for v in vars(sys.modules[name]).values()
-    ]
-    tasks = [value for value in values if issubclass(type(value), base.Task)]
-    return sorted({task.module_path for task in tasks if not isinstance(task, Task)})

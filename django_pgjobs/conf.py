@@ -62,13 +62,9 @@ class Config:
     def lease(self) -> float:
         return self.heartbeat_interval * self.missed_heartbeats
 
-    def overrides_for(self, task_name: str) -> dict[str, Any]:
-        """Merge the matching OVERRIDES; later patterns win."""
-        merged: dict[str, Any] = {}
-        for pattern, values in self.overrides.items():
-            if fnmatchcase(task_name, pattern):
-                merged.update(values)
-        return merged
+    def overrides_for(self, task_name: str) -> list[Mapping[str, Any]]:
+        """Return the OVERRIDES that match, in order."""
+        return [each for pattern, each in self.overrides.items() if fnmatchcase(task_name, pattern)]
 
 
 def _instance(value: Any) -> Any:

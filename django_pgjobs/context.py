@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any
 from asgiref.sync import sync_to_async
 from django.db import connections, transaction
 
-from django_pgjobs import payload
+from django_pgjobs import payload, results
 from django_pgjobs.compat import InvalidTask
 from django_pgjobs.options import Options
 from django_pgjobs.registry import AnyTask
+from django_pgjobs.results import Result
 from django_pgjobs.states import EXCEPTIONS, Budget, Reason
 from django_pgjobs.store.db import queue_alias
 
 if TYPE_CHECKING:
     from asyncio import Task as AsyncTask
-
-    from django_pgjobs.results import Result
 
 MAX_PROGRESS_MESSAGE = 200
 
@@ -47,7 +46,7 @@ class Run:
     facade: "CurrentJob | None" = None
 
     @property
-    def result(self) -> "Result[..., Any]":
+    def result(self) -> Result[..., Any]:
         raise NotImplementedError
 
     @property
@@ -78,6 +77,9 @@ class Run:
     @property
     def progress_json(self) -> str | None:
         return None if self.progress is None else json.dumps(self.progress_report)
+
+    def parents(self) -> list[Result[..., Any]]:
+        return results.parents_of(self.identity[0])
 
     def stop_error(self) -> BaseException:
         return EXCEPTIONS[self.stop or Reason.INTERRUPTED](self.stop_message)
@@ -117,6 +119,14 @@ class CurrentJob:
     def state(self) -> Any:
         """The last checkpoint that took effect, in this attempt or an earlier one; else None."""
         return payload.decode(self._state_json or "null")
+
+    def dependencies(self) -> list[Result[..., Any]]:
+        """Load the results that this job was to run after, in the order given."""
+        return [] if self._run is None else self._run.parents()
+
+    async def adependencies(self) -> list[Result[..., Any]]:
+        """See dependencies()."""
+        return await sync_to_async(self.dependencies)()
 
     def progress(self, done: float, total: float | None = None, message: str = "") -> None:
         """Report progress, and restart the stall_timeout. Cheap enough for a tight loop."""

@@ -1,6 +1,6 @@
 """The @task decorator, and the Task that it builds."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime, timedelta
 from functools import cache
@@ -35,7 +35,14 @@ from django_pgjobs.compat import (
 from django_pgjobs.conf import has_tasks_setting
 from django_pgjobs.exceptions import UnknownTask
 from django_pgjobs.options import Duration, JobOptions, TaskOptions
-from django_pgjobs.plans import Definition, Prepared, plan_for, refuse_async_atomic
+from django_pgjobs.plans import (
+    Definition,
+    Prepared,
+    check_rules,
+    layer,
+    plan_for,
+    refuse_async_atomic,
+)
 from django_pgjobs.registry import AnyTask
 
 if TYPE_CHECKING:
@@ -74,24 +81,23 @@ class Task(TaskBase[P, R]):
         queue_name: str | None = None,
         run_after: datetime | Duration | None = None,
         backend: str | None = None,
+        after: "Iterable[base.TaskResult[..., Any] | str] | None" = None,
         **job_options: Unpack[JobOptions],
     ) -> Self:
         """Return this task with other options, for the jobs enqueued through it."""
         djangos = {"priority": priority, "queue_name": queue_name, "run_after": run_after}
-        given = {key: value for key, value in djangos.items() if value is not None}
+        named = djangos | {"after": after}
+        given = {key: value for key, value in named.items() if value is not None}
         for key, value in job_options.items():
             if key in options.PER_TASK or key in ("name", "aliases") or _is_function(key, value):
                 raise InvalidTask(f"{self.name}: this {key} cannot vary by job. Set it on @task.")
-        chosen = _parse(self.name, given | dict(job_options))
-        earlier = self.definition.chosen
-        if "meta" in chosen:
-            chosen["meta"] = {**earlier.get("meta", {}), **chosen["meta"]}
-        return replace(
-            self,
-            backend=backend or self.backend,
-            definition=self.definition._replace(chosen={**earlier, **chosen}),
-            **_django_fields(chosen),
+        chosen = _parse(self.name, given | dict(job_options), _USING_PARSERS)
+        definition = self.definition._replace(chosen=layer(self.definition.chosen, chosen))
+        changed = replace(
+            self, backend=backend or self.backend, definition=definition, **_django_fields(chosen)
         )
+        check_rules(changed, chosen)
+        return changed
 
     def prepare(self, *args: P.args, **kwargs: P.kwargs) -> Prepared:
         """Check a call now, for enqueue_many() to enqueue later."""
@@ -157,6 +163,9 @@ def task(function: Any = None, /, *, takes_context: bool = False, **given: Any) 
                 {"priority": 0, "queue_name": "default", "run_after": None} | declared
             ),
         )
+        check_rules(new, declared)
+        if "debounce_max_wait" in declared and not declared.get("debounce"):
+            raise InvalidTask(f"{name}: debounce_max_wait needs debounce. Set that, or drop it.")
         vars(new).update(__doc__=func.__doc__, __wrapped__=func)
         registry.register(new, (name, *aliases))
         return new
@@ -164,6 +173,7 @@ def task(function: Any = None, /, *, takes_context: bool = False, **given: Any) 
     return decorate if function is None else decorate(function)
 
 
+_USING_PARSERS = options.PARSERS | {"after": options.parents}
 _DECORATOR_PARSERS = options.PARSERS | {
     "name": options.name,
     "aliases": options.several(options.name),
@@ -203,9 +213,7 @@ def variant(task: AnyTask, **changes: Any) -> AnyTask:
 
 
 def _parse(
-    task_name: str,
-    given: Mapping[str, Any],
-    parsers: Mapping[str, options.Parser] = options.PARSERS,
+    task_name: str, given: Mapping[str, Any], parsers: Mapping[str, options.Parser]
 ) -> dict[str, Any]:
     try:
         return options.parse(given, parsers)

@@ -62,5 +62,13 @@ class UnknownTask(Exception):
     """No declared task has the job's name."""
 
 
+class DependencyFailed(Exception):
+    """A job that this one was to run after failed, was cancelled or was deleted."""
+
+
+class BatchClosed(Exception):
+    """The batch has finished or was cancelled, so it takes no more jobs."""
+
+
 class PayloadError(TypeError, ValueError):
     """A value cannot be stored in a job, or read back from one."""

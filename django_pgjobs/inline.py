@@ -12,7 +12,7 @@ from django_pgjobs.context import Run
 from django_pgjobs.execution import Snoozed, Success, execute, is_final
 from django_pgjobs.plans import Prepared, plan_for
 from django_pgjobs.results import Result
-from django_pgjobs.states import Budget, judge
+from django_pgjobs.states import Budget, Ending, Reason, judge
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -65,13 +65,23 @@ class _InlineRun(Run):
     def budget(self) -> Budget:
         return self.spent
 
+    def parents(self) -> list[Result[..., Any]]:
+        return [self.task.get_backend().get_result(p.result_id) for p in self.options.after]  # type: ignore[misc]
+
 
 def run(job: Prepared, sender: type, store: dict[str, Result[..., Any]]) -> Result[..., Any]:
     """Run a job, retrying at once, and then its on_failure task if it failed."""
     result = results.new(job, f"inline-{secrets.token_hex(10)}", timezone.now(), InlineResult)
     store[result.id] = result
     signals.task_enqueued.send(sender, task_result=result)
-    _attempt_until_settled(_InlineRun(job, result, sender))
+    after = plan_for(job.task).options.after
+    if unmet := [p for p in after if not (p.succeeded or _has_succeeded(store.get(p.result_id)))]:
+        message = f"It did not run, as job {unmet[0].result_id}, which it depends on, failed."
+        result.errors.append(results.error_of(Ending(reason=Reason.DEPENDENCY, message=message)))
+        results.update(result, status=TaskResultStatus.FAILED, finished_at=timezone.now())
+        signals.task_finished.send_robust(sender, task_result=result)
+    else:
+        _attempt_until_settled(_InlineRun(job, result, sender))
     if result.status == TaskResultStatus.FAILED and job.template.on_failure:
         given = plan_for(job.task).options.on_failure
         if handler := registry.find(given) if isinstance(given, str) else given:
@@ -81,6 +91,10 @@ def run(job: Prepared, sender: type, store: dict[str, Result[..., Any]]) -> Resu
                 store,
             )
     return result
+
+
+def _has_succeeded(result: Result[..., Any] | None) -> bool:
+    return result is not None and result.status == TaskResultStatus.SUCCESSFUL
 
 
 def _attempt_until_settled(run: _InlineRun) -> None:

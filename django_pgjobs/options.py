@@ -1,15 +1,18 @@
 """A task's options: their names, their defaults and what counts as a valid value."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias, TypedDict
+from zoneinfo import ZoneInfo
 
 from django.conf import settings
 from django.utils import timezone
 
-from django_pgjobs.compat import base
+from django_pgjobs import cron
+from django_pgjobs.compat import TaskResultStatus, base
+from django_pgjobs.flow import Cron, Key, Limit, Parent, Rate
 from django_pgjobs.text import suggest
 
 Duration: TypeAlias = float | timedelta
@@ -20,6 +23,8 @@ MAX_NAME_LENGTH = 255
 # Far enough for any purpose, and near enough that dates stay within Python's range.
 MAX_SECONDS = 100 * 365 * 86400.0
 MAX_COUNT = 2**31 - 2
+MIN_CRON_INTERVAL = 0.1
+MAX_CATCH_UP = 1_000
 
 
 class JobOptions(TypedDict, total=False):
@@ -34,6 +39,12 @@ class JobOptions(TypedDict, total=False):
     expires: Duration | datetime | None
     on_failure: "base.Task[..., Any] | str | None"
     meta: Mapping[str, Any]
+    unique: Key | bool | None
+    debounce: Duration | None
+    debounce_max_wait: Duration | None
+    concurrency: Limit | int | None
+    rate: Rate | None
+    ordered: Key | bool | None
 
 
 class TaskOptions(JobOptions, total=False):
@@ -48,6 +59,7 @@ class TaskOptions(JobOptions, total=False):
     retry_on: Errors
     no_retry_on: Errors
     atomic: bool
+    cron: Cron | str | Duration | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -69,6 +81,14 @@ class Options:
     retry_on: tuple[type[BaseException], ...] = (Exception,)
     no_retry_on: tuple[type[BaseException], ...] = ()
     atomic: bool = False
+    unique: Key | bool = False
+    debounce: float | None = None
+    debounce_max_wait: float | None = None
+    concurrency: Limit | None = None
+    rate: Rate | None = None
+    ordered: Key | bool = False
+    after: tuple[Parent, ...] = ()
+    cron: Cron | None = None
 
 
 def _number(value: Any) -> float:
@@ -184,6 +204,87 @@ def _meta(value: Any) -> dict[str, Any]:
     return dict(value)
 
 
+def _key(value: Any) -> Any:
+    if not (callable(value) or (isinstance(value, str) and value and value.isprintable())):
+        raise ValueError('must be a key: a format string such as "user:{user_id}", or a function')
+    return value
+
+
+def _key_or_flag(value: Any) -> Any:
+    word = str(value).strip().lower()
+    return word == "true" if word in ("true", "false", "none") else _key(value)
+
+
+def _parts(cls: type, parsers: Mapping[str, Parser], example: str) -> Parser:
+    """Parse a Limit, a Rate or a Cron, or a dict of its fields, or the first of them alone."""
+
+    def parse_parts(value: Any) -> Any:
+        if value is False:
+            return None
+        given = vars(value) if isinstance(value, cls) else value
+        if not isinstance(given, Mapping):
+            given = {next(iter(parsers)): value}
+        for part in given.keys() - parsers.keys():
+            raise ValueError(f"has no {part!r}. {suggest(part, parsers).rstrip('.')}")
+        values = {}
+        for part, parser in parsers.items():
+            try:
+                values[part] = parser(given.get(part))
+            except ValueError as error:
+                where = "" if part == "when" else f"is like {example}, and its {part} "
+                raise ValueError(f"{where}{error}") from None
+        return cls(**values)
+
+    return optional(parse_parts)
+
+
+def _when(value: Any) -> str | float:
+    if isinstance(value, str) and math.isnan(_number(value)):
+        return cron.normalize(value)
+    if not MIN_CRON_INTERVAL <= (interval := _signed_seconds(value)) <= MAX_SECONDS:
+        raise ValueError(f"must be an expression, or an interval of {MIN_CRON_INTERVAL} s or more")
+    return interval
+
+
+def _time_zone(value: Any) -> str:
+    try:
+        return ZoneInfo(str(value).strip()).key
+    except (LookupError, ValueError, OSError):
+        raise ValueError('must name a time zone, such as "Europe/Berlin"') from None
+
+
+def _catch_up(value: Any) -> int:
+    return int(value) if isinstance(value, bool) else whole(0, MAX_CATCH_UP)(value)
+
+
+def _positional(value: Any) -> tuple[Any, ...]:
+    if not isinstance(value, list | tuple):
+        raise ValueError("must be a list or a tuple; keywords go in kwargs")
+    return tuple(value)
+
+
+def parents(value: Any) -> tuple[Parent, ...]:
+    found = []
+    for each in value if isinstance(value, Iterable) and not isinstance(value, str) else [value]:
+        if isinstance(each, base.TaskResult):
+            found.append(Parent(each.id, each.status == TaskResultStatus.SUCCESSFUL))
+        elif isinstance(each, str):
+            found.append(Parent(each, succeeded=False))
+        else:
+            raise ValueError("must list results of enqueue(), or their ids")
+    return tuple(found)
+
+
+_LIMIT = {"limit": whole(1), "key": optional(_key)}
+_CRON = {
+    "when": _when,
+    "tz": optional(_time_zone),
+    "args": optional(_positional),
+    "kwargs": optional(_meta),
+    "catch_up": optional(_catch_up),
+    "overlap": optional(flag),
+}
+
 PARSERS: dict[str, Parser] = {
     "priority": whole(base.TASK_MIN_PRIORITY, base.TASK_MAX_PRIORITY),
     "queue_name": _queue_name,
@@ -200,9 +301,16 @@ PARSERS: dict[str, Parser] = {
     "retry_on": _errors,
     "no_retry_on": _errors,
     "atomic": flag,
+    "unique": _key_or_flag,
+    "debounce": optional(positive_seconds),
+    "debounce_max_wait": optional(positive_seconds),
+    "concurrency": _parts(Limit, _LIMIT, "Limit(3)"),
+    "rate": _parts(Rate, _LIMIT | {"per": positive_seconds}, "Rate(100, per=60)"),
+    "ordered": _key_or_flag,
+    "cron": _parts(Cron, _CRON, 'Cron("0 7 * * *")'),
 }
 # A job's row cannot carry these: the worker reads them from the task's code.
-PER_TASK = frozenset({"retry_on", "no_retry_on", "atomic"})
+PER_TASK = frozenset({"retry_on", "no_retry_on", "atomic", "cron"})
 # These are also fields of Django's Task.
 DJANGOS = ("priority", "queue_name", "run_after")
 
@@ -211,6 +319,8 @@ def parse(given: Mapping[str, Any], parsers: Mapping[str, Parser] = PARSERS) -> 
     """Check and normalize values by name, or raise ValueError naming the bad one."""
     parsed = {}
     for key, value in given.items():
+        if key == "after" and key not in parsers:
+            raise ValueError("after names the parents of one job, so give it to using().")
         if key not in parsers:
             raise ValueError(f"{key!r} is not an option. {suggest(key, parsers)}")
         try:

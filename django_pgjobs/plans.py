@@ -10,11 +10,12 @@ from django.db import connections
 from django.utils import timezone
 from psycopg import IsolationLevel
 
-from django_pgjobs import options, payload, registry
+from django_pgjobs import flow, options, payload, registry
 from django_pgjobs.compat import InvalidTask
 from django_pgjobs.conf import Config, get_config
 from django_pgjobs.options import Options
 from django_pgjobs.registry import AnyTask
+from django_pgjobs.rules import Rules
 from django_pgjobs.store.db import queue_alias
 from django_pgjobs.store.enqueue import Template
 from django_pgjobs.text import suggest
@@ -22,6 +23,10 @@ from django_pgjobs.text import suggest
 STRICT_ISOLATION = (
     "atomic=True needs READ COMMITTED isolation: at a stricter level, a heartbeat would make the "
     "job's completion fail. Lower the isolation level, or use transaction.atomic() in the task."
+)
+
+_RULE_OPTIONS = frozenset(
+    ("unique", "debounce", "debounce_max_wait", "concurrency", "rate", "ordered", "cron")
 )
 
 
@@ -54,10 +59,13 @@ class Plan:
         self._fitting: set[Any] = set()
         self._hooks = [m.on_enqueue for m in config.middleware if hasattr(m, "on_enqueue")]
         self._meta_json = self._encode_meta(self.options.meta)
+        self._rules = Rules(self.name, self._signature, self.options) or None
         self._check()
         self.template = self._template(handled)
 
-    def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Prepared:
+    def prepare(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], hooks: bool = True
+    ) -> Prepared:
         """Check and encode a call. Nothing that passes can fail in SQL."""
         shape = (len(args), *kwargs) if kwargs else len(args)
         if shape not in self._fitting:
@@ -65,13 +73,16 @@ class Plan:
             if len(self._fitting) < 100:
                 self._fitting.add(shape)
         meta_json = self._meta_json
-        if self._hooks:
+        if self._hooks and hooks:
             meta = payload.decode(meta_json or "{}")
             for hook in self._hooks:
                 hook(meta)
             meta_json = self._encode_meta(meta)
         arguments_json = payload.encode_arguments(args, kwargs, self._name_argument)
-        return Prepared(self.task, self.template, arguments_json, meta_json)
+        template = self.template
+        if self._rules is not None:
+            template = template._replace(**self._rules.columns(args, kwargs))
+        return Prepared(self.task, template, arguments_json, meta_json)
 
     def _check_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         try:
@@ -138,7 +149,12 @@ class Plan:
         except TypeError:
             problem = f"its on_failure task, {plan.name}, must take one argument: the result's id."
             raise InvalidTask(f"{self.name}: {problem}") from None
-        return plan.template.as_json()
+        if plan._rules is None:
+            return plan.template.for_later()
+        if plan._rules.reads_arguments or plan.options.after:
+            problem = f"its on_failure task, {plan.name}, is enqueued with no code to run"
+            raise InvalidTask(f"{self.name}: {problem}. Give that fixed keys, and no after.")
+        return plan.template._replace(**plan._rules.columns([""], {})).for_later()
 
 
 def plan_for(task: AnyTask) -> Plan:
@@ -162,10 +178,25 @@ def name_of(task: AnyTask) -> str:
 def options_of(task: AnyTask, config: Config) -> Options:
     """Layer the project's defaults, the decorator, OVERRIDES and using(), in that order."""
     name, declared, chosen = getattr(task, "definition", None) or _define_plain(task)
-    layers = (config.task_defaults, declared, config.overrides_for(name), chosen)
-    merged = {key: value for layer in layers for key, value in layer.items()}
-    merged["meta"] = {k: v for layer in layers for k, v in layer.get("meta", {}).items()}
-    return Options(**merged)
+    return Options(**layer(config.task_defaults, declared, *config.overrides_for(name), chosen))
+
+
+def layer(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge parsed options. Later ones win, but only add to the meta."""
+    merged: dict[str, Any] = {}
+    for key, value in (item for each in layers for item in each.items()):
+        earlier = merged.get(key)
+        merged[key] = (
+            {**(earlier or {}), **value} if key == "meta" else flow.overlay(earlier, value)
+        )
+    return merged
+
+
+def check_rules(task: AnyTask, changed: Mapping[str, Any]) -> None:
+    """Refuse flow control that cannot work, where it is written. Settings come in later."""
+    if not _RULE_OPTIONS.isdisjoint(changed):
+        name, declared, chosen = task.definition  # type: ignore[attr-defined]
+        Rules(name, _signature(task.func, task.takes_context), Options(**layer(declared, chosen)))
 
 
 def refuse_async_atomic(func: Any, name: str) -> None:

@@ -5,6 +5,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any, TypeAlias
 
+from django.apps import apps
 from django.utils.module_loading import autodiscover_modules
 
 from django_pgjobs.compat import InvalidTask, base
@@ -57,3 +58,14 @@ def find_plain(name: str) -> "AnyTask | None":
 def declared() -> list[AnyTask]:
     """Return each task that django_pgjobs.task has declared so far, once."""
     return [task for name, task in _tasks.items() if name == task.name]
+
+
+def plain() -> list[AnyTask]:
+    """Return the tasks of Django's own decorator in the modules that discover() imports."""
+    modules = [f"{app.name}.tasks" for app in apps.get_app_configs()] + [*get_config().imports]
+    values = [
+        v for name in modules if name in sys.modules for v in vars(sys.modules[name]).values()
+    ]
+    paths = {value.module_path for value in values if issubclass(type(value), base.Task)}
+    found = map(find_plain, sorted(paths))
+    return [task for task in found if task and not hasattr(task, "definition")]

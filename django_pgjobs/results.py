@@ -60,7 +60,7 @@ _WHEN_NEW: dict[str, Callable[[Any], Any]] = {
     ),
 }
 _set = object.__setattr__
-_RESULT_ID = re.compile(r"([0-9]{1,18})-([0-9a-f]+)")
+_RESULT_ID = re.compile(r"([0-9]{1,18})-[0-9a-f]+")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -156,11 +156,30 @@ def local_time(timestamp: float) -> datetime:
 
 def get(result_id: str) -> Result[..., Any]:
     """Load a result. An id with a wrong secret is as unknown as any other."""
-    if match := _RESULT_ID.fullmatch(str(result_id)):
-        job = _jobs().filter(pk=int(match[1])).first()
-        if job is not None and constant_time_compare(job.secret, match[2]):
+    if (job_id := job_id_of(result_id)) is not None:
+        job = _jobs().filter(pk=job_id).first()
+        if job is not None and constant_time_compare(job.secret, result_id.partition("-")[2]):
             return from_job(job)
     raise TaskResultDoesNotExist(result_id)
+
+
+def job_id_of(result_id: str) -> int | None:
+    match = _RESULT_ID.fullmatch(str(result_id))
+    return int(match[1]) if match else None
+
+
+def in_bulk(job_ids: Collection[int]) -> dict[int, Result[..., Any]]:
+    return {job.pk: from_job(job) for job in _jobs().filter(pk__in=job_ids)} if job_ids else {}
+
+
+def parents_of(result_id: str) -> list[Result[..., Any]]:
+    """Load the results that a stored job was to run after, in the order given."""
+    links = apps.get_model("django_pgjobs", "Dependency").objects.filter(job=job_id_of(result_id))
+    ids = list(links.values_list("parent", flat=True))
+    found = in_bulk([job_id for job_id in ids if job_id is not None])
+    if not found.keys() >= set(ids):
+        raise TaskResultDoesNotExist(f"A dependency of job {result_id} succeeded, but is gone.")
+    return [found[job_id] for job_id in ids]
 
 
 def new(

@@ -41,6 +41,7 @@ class Reason(TextChoices):
     CANCELLED = "cancelled", _("Cancelled")
     EXPIRED = "expired", _("Expired")
     UNKNOWN_TASK = "unknown_task", _("Unknown task")
+    DEPENDENCY = "dependency", _("Dependency did not succeed")
 
 
 # The exception that stands for each reason where the job raised none of its own.
@@ -55,6 +56,7 @@ EXCEPTIONS: dict[Reason, type[BaseException]] = {
     Reason.CANCELLED: exceptions.JobCancelled,
     Reason.EXPIRED: exceptions.JobExpired,
     Reason.UNKNOWN_TASK: exceptions.UnknownTask,
+    Reason.DEPENDENCY: exceptions.DependencyFailed,
 }
 
 

@@ -17,9 +17,11 @@ class Promoter:
         self.interval = config.poll_interval
         self.due = 0.0
         self.has_more = True
+        self._ran_at = 0.0
 
     def run_once(self) -> schedule.Promotion:
-        self.due = time.monotonic() + self.interval
+        self._ran_at = time.monotonic()
+        self.due = self._ran_at + self.interval
         promotion = schedule.promote(self.db, BATCH)
         self.has_more = BATCH in (promotion.promoted, len(promotion.expired))
         if self.has_more:
@@ -29,6 +31,11 @@ class Promoter:
         if promotion.promoted or promotion.expired:
             notify.send(self.db)
         return promotion
+
+    def wake(self) -> None:
+        """Run again as soon as the last pass is far enough behind."""
+        self.has_more = True
+        self.due = min(self.due, self._ran_at + MIN_GAP)
 
     def expect(self, seconds: float) -> None:
         """Run again by the time that a job is known to be due."""

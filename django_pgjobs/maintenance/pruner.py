@@ -4,7 +4,7 @@ import time
 
 from django_pgjobs.conf import Config
 from django_pgjobs.states import Status
-from django_pgjobs.store import prune
+from django_pgjobs.store import batches, prune
 from django_pgjobs.store.db import Database
 
 BATCH = 1_000
@@ -29,7 +29,10 @@ class Pruner:
         counts = [
             prune.prune(self.db, status, age, BATCH) for status, age in self.retention.items()
         ]
-        if BATCH in counts:
+        others = [prune.prune_rates(self.db, BATCH)]
+        if Status.SUCCEEDED in self.retention:
+            others.append(batches.prune(self.db, self.retention[Status.SUCCEEDED], BATCH))
+        if BATCH in counts + others:
             # More are waiting. Catching up may take a quarter of the worker's time.
             self.due = began + 4 * (time.monotonic() - began)
         return sum(counts)

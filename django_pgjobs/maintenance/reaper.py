@@ -21,6 +21,8 @@ SECOND_LOOK_AFTER = 3
 BATCH = 500
 FIRST_RETRY = 0.05
 
+_VERBS = {Status.READY: "Requeued", Status.BLOCKED: "Requeued", Status.SCHEDULED: "Rescheduled"}
+
 
 @dataclass(slots=True)
 class _JobLook:
@@ -41,8 +43,7 @@ class Reaped(NamedTuple):
     status: Status
 
     def __str__(self) -> str:
-        verb = {Status.READY: "Requeued", Status.SCHEDULED: "Rescheduled"}.get(self.status)
-        return f"{verb or self.status.capitalize()} {describe(self.suspicion)}"
+        return f"{_VERBS.get(self.status) or self.status.capitalize()} {describe(self.suspicion)}"
 
 
 class Reaper:

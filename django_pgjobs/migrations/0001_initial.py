@@ -5,6 +5,7 @@ from django.db import migrations, models
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
 import django_pgjobs.fields
+import django_pgjobs.models.workflows
 
 
 def tune_job_table(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
@@ -29,10 +30,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Job",
             fields=[
-                # Indexed columns come first, as every update compares each of them.
                 ("id", models.BigAutoField(primary_key=True, serialize=False, verbose_name="ID")),
-                ("losses", models.IntegerField(db_default=0, verbose_name="losses")),
-                ("priority", models.SmallIntegerField(verbose_name="priority")),
                 (
                     "status",
                     models.TextField(
@@ -49,20 +47,9 @@ class Migration(migrations.Migration):
                         verbose_name="status",
                     ),
                 ),
-                ("queue_name", models.TextField(db_collation="C", verbose_name="queue")),
-                (
-                    "finished_at",
-                    models.DateTimeField(blank=True, null=True, verbose_name="finished at"),
-                ),
-                (
-                    "run_after",
-                    models.DateTimeField(blank=True, null=True, verbose_name="run after"),
-                ),
-                (
-                    "expires_at",
-                    models.DateTimeField(blank=True, null=True, verbose_name="expires at"),
-                ),
                 ("task_name", models.TextField(db_collation="C", verbose_name="task")),
+                ("queue_name", models.TextField(db_collation="C", verbose_name="queue")),
+                ("priority", models.SmallIntegerField(verbose_name="priority")),
                 ("backend", models.TextField(verbose_name="backend")),
                 ("secret", models.TextField(editable=False)),
                 (
@@ -73,8 +60,20 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "run_after",
+                    models.DateTimeField(blank=True, null=True, verbose_name="run after"),
+                ),
+                (
+                    "expires_at",
+                    models.DateTimeField(blank=True, null=True, verbose_name="expires at"),
+                ),
+                (
                     "attempted_at",
                     models.DateTimeField(blank=True, null=True, verbose_name="last attempted at"),
+                ),
+                (
+                    "finished_at",
+                    models.DateTimeField(blank=True, null=True, verbose_name="finished at"),
                 ),
                 ("token", models.BigIntegerField(editable=False, null=True)),
                 (
@@ -111,6 +110,7 @@ class Migration(migrations.Migration):
                 ("attempts", models.IntegerField(db_default=0, verbose_name="attempts")),
                 ("failures", models.IntegerField(db_default=0, verbose_name="attempts spent")),
                 ("crashes", models.IntegerField(db_default=0, verbose_name="crashes charged")),
+                ("losses", models.IntegerField(db_default=0, verbose_name="losses")),
                 (
                     "reason",
                     models.TextField(
@@ -126,6 +126,7 @@ class Migration(migrations.Migration):
                             ("cancelled", "Cancelled"),
                             ("expired", "Expired"),
                             ("unknown_task", "Unknown task"),
+                            ("dependency", "Dependency did not succeed"),
                         ],
                         db_default="",
                         verbose_name="reason",
@@ -159,6 +160,55 @@ class Migration(migrations.Migration):
                         blank=True, null=True, verbose_name="on failure"
                     ),
                 ),
+                ("limited", models.BooleanField(db_default=False, verbose_name="limited")),
+                (
+                    "rate_key",
+                    models.TextField(
+                        blank=True, db_collation="C", db_default="", verbose_name="rate key"
+                    ),
+                ),
+                (
+                    "concurrency_key",
+                    models.TextField(
+                        blank=True, db_collation="C", db_default="", verbose_name="concurrency key"
+                    ),
+                ),
+                (
+                    "order_key",
+                    models.TextField(
+                        blank=True, db_collation="C", db_default="", verbose_name="order key"
+                    ),
+                ),
+                (
+                    "unique_key",
+                    models.TextField(
+                        blank=True, db_collation="C", db_default="", verbose_name="unique key"
+                    ),
+                ),
+                (
+                    "concurrency_limit",
+                    models.IntegerField(blank=True, null=True, verbose_name="concurrency limit"),
+                ),
+                (
+                    "rate_limit",
+                    models.IntegerField(blank=True, null=True, verbose_name="rate limit"),
+                ),
+                (
+                    "rate_period",
+                    models.FloatField(blank=True, null=True, verbose_name="rate period"),
+                ),
+                ("twin_key", models.UUIDField(editable=False, null=True)),
+                (
+                    "debounce_until",
+                    models.DateTimeField(
+                        blank=True, null=True, verbose_name="pushed back until at most"
+                    ),
+                ),
+                (
+                    "awaiting",
+                    models.BooleanField(db_default=False, verbose_name="awaiting dependencies"),
+                ),
+                ("awaited", models.BooleanField(db_default=False, editable=False)),
             ],
             options={
                 "verbose_name": "job",
@@ -168,6 +218,29 @@ class Migration(migrations.Migration):
                     ("cancel_job", "Can cancel job"),
                 ],
                 "default_permissions": ("view", "change", "delete"),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Queue",
+            fields=[
+                (
+                    "name",
+                    models.TextField(
+                        db_collation="C", primary_key=True, serialize=False, verbose_name="name"
+                    ),
+                ),
+                (
+                    "paused_at",
+                    models.DateTimeField(blank=True, null=True, verbose_name="paused at"),
+                ),
+            ],
+            options={
+                "verbose_name": "queue",
+                "verbose_name_plural": "queues",
+                "permissions": [("pause_queue", "Can pause and resume queue")],
+                "default_permissions": ("view",),
                 "required_db_vendor": "postgresql",
                 "base_manager_name": "objects",
             },
@@ -189,6 +262,143 @@ class Migration(migrations.Migration):
             ],
             options={
                 "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="JobBatch",
+            fields=[
+                ("id", models.UUIDField(primary_key=True, serialize=False, verbose_name="ID")),
+                ("description", models.TextField(blank=True, verbose_name="description")),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(),
+                        verbose_name="created at",
+                    ),
+                ),
+                (
+                    "cancelled_at",
+                    models.DateTimeField(blank=True, null=True, verbose_name="cancelled at"),
+                ),
+                (
+                    "finished_at",
+                    models.DateTimeField(blank=True, null=True, verbose_name="finished at"),
+                ),
+                (
+                    "on_success_json",
+                    django_pgjobs.fields.JSONTextField(
+                        blank=True, null=True, verbose_name="on success"
+                    ),
+                ),
+                (
+                    "on_failure_json",
+                    django_pgjobs.fields.JSONTextField(
+                        blank=True, null=True, verbose_name="on failure"
+                    ),
+                ),
+                (
+                    "on_finish_json",
+                    django_pgjobs.fields.JSONTextField(
+                        blank=True, null=True, verbose_name="on finish"
+                    ),
+                ),
+                ("pruned_succeeded", models.BigIntegerField(db_default=0, editable=False)),
+                ("pruned_failed", models.BigIntegerField(db_default=0, editable=False)),
+                ("pruned_cancelled", models.BigIntegerField(db_default=0, editable=False)),
+            ],
+            options={
+                "verbose_name": "batch",
+                "verbose_name_plural": "batches",
+                "permissions": [("cancel_jobbatch", "Can cancel batch")],
+                "default_permissions": ("view",),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+                "indexes": [
+                    models.Index(fields=["finished_at", "id"], name="pgjobs_batch_finished"),
+                    models.Index(fields=["created_at"], name="pgjobs_batch_created"),
+                ],
+            },
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="batch",
+            field=models.ForeignKey(
+                blank=True,
+                db_constraint=False,
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.DO_NOTHING,
+                related_name="jobs",
+                to="django_pgjobs.jobbatch",
+                verbose_name="batch",
+            ),
+        ),
+        migrations.CreateModel(
+            name="RateEntry",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("key", models.TextField(db_collation="C")),
+                ("number", models.BigIntegerField()),
+                ("claimed_at", models.DateTimeField()),
+                ("expires_at", models.DateTimeField()),
+            ],
+            options={
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+                "indexes": [
+                    models.Index(fields=["key", "claimed_at", "number"], name="pgjobs_rate_window"),
+                    models.Index(fields=["expires_at"], name="pgjobs_rate_expiry"),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Schedule",
+            fields=[
+                (
+                    "name",
+                    models.TextField(
+                        db_collation="C", primary_key=True, serialize=False, verbose_name="task"
+                    ),
+                ),
+                ("expression", models.TextField(blank=True, verbose_name="expression")),
+                ("interval", models.FloatField(blank=True, null=True, verbose_name="interval")),
+                ("time_zone", models.TextField(verbose_name="time zone")),
+                ("catch_up", models.IntegerField(verbose_name="missed ticks to catch up")),
+                ("overlap", models.BooleanField(verbose_name="runs may overlap")),
+                ("job_json", django_pgjobs.fields.JSONTextField(verbose_name="job")),
+                ("paused", models.BooleanField(db_default=False, verbose_name="paused")),
+                ("next_run_at", models.DateTimeField(verbose_name="next run")),
+                (
+                    "last_run_at",
+                    models.DateTimeField(blank=True, null=True, verbose_name="last run"),
+                ),
+                ("declared_by", models.TextField(verbose_name="declared by")),
+                ("seen_at", models.DateTimeField(verbose_name="last declared at")),
+                (
+                    "last_job",
+                    models.ForeignKey(
+                        blank=True,
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="django_pgjobs.job",
+                        verbose_name="last job",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "schedule",
+                "verbose_name_plural": "schedules",
+                "permissions": [
+                    ("pause_schedule", "Can pause and resume schedule"),
+                    ("run_schedule", "Can run schedule now"),
+                ],
+                "default_permissions": ("view",),
                 "required_db_vendor": "postgresql",
                 "base_manager_name": "objects",
             },
@@ -283,6 +493,7 @@ class Migration(migrations.Migration):
                             ("cancelled", "Cancelled"),
                             ("expired", "Expired"),
                             ("unknown_task", "Unknown task"),
+                            ("dependency", "Dependency did not succeed"),
                         ],
                         verbose_name="reason",
                     ),
@@ -332,10 +543,65 @@ class Migration(migrations.Migration):
                                     "cancelled",
                                     "expired",
                                     "unknown_task",
+                                    "dependency",
                                 ],
                             )
                         ),
                         name="pgjobs_attempt_reason",
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Dependency",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                (
+                    "state",
+                    models.TextField(
+                        choices=[
+                            ("due", "Waiting"),
+                            ("waiting", "Waiting"),
+                            ("met", "Succeeded"),
+                            ("broken", "Did not succeed"),
+                        ],
+                        db_collation="C",
+                        verbose_name="state",
+                    ),
+                ),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="dependencies",
+                        to="django_pgjobs.job",
+                    ),
+                ),
+                (
+                    "parent",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django_pgjobs.models.workflows.tell_dependents,
+                        related_name="dependents",
+                        to="django_pgjobs.job",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["id"],
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+                "indexes": [
+                    models.Index(fields=["job", "state"], name="pgjobs_dependency_job"),
+                    models.Index(fields=["parent", "state"], name="pgjobs_dependency_parent"),
+                    models.Index(
+                        condition=models.Q(("state__in", ["due", "waiting"])),
+                        fields=["state", "id"],
+                        name="pgjobs_dependency_open",
                     ),
                 ],
             },
@@ -388,6 +654,61 @@ class Migration(migrations.Migration):
                 name="pgjobs_job_finished",
             ),
         ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("limited", True), ("awaiting", False), ("status", "blocked")),
+                fields=[
+                    "queue_name",
+                    "rate_key",
+                    "concurrency_key",
+                    "order_key",
+                    "-priority",
+                    "id",
+                ],
+                name="pgjobs_job_gated",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("limited", True), ("status", "running")),
+                fields=["unique_key"],
+                name="pgjobs_job_holding",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("finished_at", None), ("order_key__gt", "")),
+                fields=["order_key", "id"],
+                name="pgjobs_job_ordered",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("awaited", True), ("finished_at__isnull", False)),
+                fields=["finished_at"],
+                name="pgjobs_job_awaited",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("batch__isnull", False)),
+                fields=["batch", "status"],
+                name="pgjobs_job_batch",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="job",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("twin_key__isnull", False)),
+                fields=("twin_key",),
+                name="pgjobs_job_twin",
+            ),
+        ),
         migrations.AddConstraint(
             model_name="job",
             constraint=models.CheckConstraint(
@@ -414,7 +735,15 @@ class Migration(migrations.Migration):
                                 ("finished_at", None),
                                 ("token", None),
                                 models.Q(
-                                    ("status__in", ["ready", "blocked"]),
+                                    models.Q(
+                                        ("awaiting", False), ("limited", False), ("status", "ready")
+                                    ),
+                                    models.Q(
+                                        ("status", "blocked"),
+                                        models.Q(
+                                            ("limited", True), ("awaiting", True), _connector="OR"
+                                        ),
+                                    ),
                                     models.Q(("run_after__isnull", False), ("status", "scheduled")),
                                     _connector="OR",
                                 ),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from django_pgjobs.states import SUSPECT_AFTER, Budget
 from django_pgjobs.store.db import Database, integers
 from django_pgjobs.store.prepared import Repeated
+from django_pgjobs.store.queues import PAUSED
 from django_pgjobs.store.reply import Row
 
 
@@ -65,10 +66,10 @@ _LANE = itemgetter(Claim._fields.index("queue_name"), Claim._fields.index("prior
 
 _READY = f"status = 'ready' AND losses < {SUSPECT_AFTER}"
 _SUSPECT = f"""
-    status = 'ready' AND losses >= {SUSPECT_AFTER}
+    status = 'ready' AND losses >= {SUSPECT_AFTER} AND queue_name <> ALL({PAUSED})
     AND (%(queues)s::text[] = '{{}}' OR queue_name = ANY(%(queues)s::text[]))
 """
-_UNEXPIRED = "(expires_at IS NULL OR expires_at > now())"
+UNEXPIRED = "(expires_at IS NULL OR expires_at > now())"
 # The size is as stored, so it says little of a value that is compressed.
 _SMALL = """
     pg_column_size(arguments_json) + coalesce(pg_column_size(meta_json), 0) < 2000
@@ -89,7 +90,7 @@ def _survey(first: str, following: str) -> str:
     WITH RECURSIVE lane AS (
         {first} UNION ALL SELECT head.* FROM lane, LATERAL {_head(following)} head
     )
-    SELECT * FROM lane
+    SELECT * FROM lane WHERE queue_name <> ALL({PAUSED})
     UNION ALL (
         SELECT NULL, priority, id FROM django_pgjobs_job WHERE {_SUSPECT}
         ORDER BY priority DESC, id LIMIT 1
@@ -103,20 +104,25 @@ _SURVEY_NAMED = _survey(
     "queue_name = lane.queue_name AND priority > lane.priority",
 )
 
-_TAKE = f"""
-UPDATE django_pgjobs_job SET
-    status = 'running', token = %(token)s::int8 # id, worker_id = %(worker_id)s,
-    attempts = attempts + 1, locked_at = now(), heartbeat = now(),
-    heartbeat_interval = %(heartbeat_interval)s, lease = %(lease)s
-WHERE ctid = ANY(ARRAY(SELECT location FROM chosen))
-RETURNING
-    id, token, secret, task_name, queue_name, priority, backend,
-    CASE WHEN {_SMALL} THEN arguments_json::text END, CASE WHEN {_SMALL} THEN meta_json::text END,
-    attempts, attempted_at IS NOT NULL,
-    date_part('epoch', enqueued_at), date_part('epoch', run_after), date_part('epoch', locked_at),
-    timeout, stall_timeout, stop_grace,
-    max_attempts, max_crashes, backoff, failures, crashes, losses
-"""
+
+def take(also: str = "") -> str:
+    """Return SQL that claims the jobs at the locations in a CTE named `chosen`."""
+    return f"""
+    UPDATE django_pgjobs_job SET
+        {also} status = 'running', token = %(token)s::int8 # id, worker_id = %(worker_id)s,
+        attempts = attempts + 1, locked_at = now(), heartbeat = now(),
+        heartbeat_interval = %(heartbeat_interval)s, lease = %(lease)s
+    WHERE ctid = ANY(ARRAY(SELECT location FROM chosen))
+    RETURNING
+        id, token, secret, task_name, queue_name, priority, backend,
+        CASE WHEN {_SMALL} THEN arguments_json::text END,
+        CASE WHEN {_SMALL} THEN meta_json::text END,
+        attempts, attempted_at IS NOT NULL, date_part('epoch', enqueued_at),
+        date_part('epoch', run_after), date_part('epoch', locked_at),
+        timeout, stall_timeout, stop_grace,
+        max_attempts, max_crashes, backoff, failures, crashes, losses
+    """
+
 
 # One ORDER BY over all queues would start at the head of the index, where an open snapshot
 # keeps every dead entry, and would lock rows in each queue only to drop most of them. This
@@ -135,8 +141,9 @@ WITH seen AS MATERIALIZED (
                 attempts = 0 AND max_attempts > 1 AND expires_at IS NULL AND {_SMALL}
                     AND task_name = ANY(%(short_tasks)s::text[]) AS reservable
             FROM django_pgjobs_job
-            WHERE {_READY} AND {_UNEXPIRED} AND queue_name = lane.queue_name
+            WHERE {_READY} AND {UNEXPIRED} AND queue_name = lane.queue_name
                 AND (priority, id) >= (lane.priority, lane.first_id) AND priority <= lane.priority
+                AND lane.queue_name <> ALL({PAUSED})
             ORDER BY priority, id
             FOR UPDATE SKIP LOCKED
         ) job
@@ -148,16 +155,16 @@ WITH seen AS MATERIALIZED (
         SELECT coalesce(min(position), %(limit)s::int8 + 1) FROM seen WHERE NOT reservable
     )
 )
-{_TAKE}
+{take()}
 """)
 
 _CLAIM_SUSPECT = f"""
 WITH chosen AS MATERIALIZED (
-    SELECT ctid AS location FROM django_pgjobs_job WHERE {_SUSPECT} AND {_UNEXPIRED}
+    SELECT ctid AS location FROM django_pgjobs_job WHERE {_SUSPECT} AND {UNEXPIRED}
     ORDER BY priority DESC, id LIMIT 1
     FOR UPDATE SKIP LOCKED
 )
-{_TAKE}
+{take()}
 """
 
 

@@ -13,7 +13,7 @@ import psycopg
 from django.db import connections
 
 from django_pgjobs.conf import Config
-from django_pgjobs.store.db import queue_alias
+from django_pgjobs.store.db import Sql, queue_alias
 from django_pgjobs.store.prepared import Repeated
 from django_pgjobs.store.reply import NO_ANSWER, ControlError, Reply, Row
 from django_pgjobs.text import describe
@@ -138,7 +138,7 @@ class ControlConnection:
             if not isinstance(spare := self._answers.get(), Exception):
                 spare.close()
 
-    def query(self, sql: str, params: Mapping[str, Any] | None = None) -> list[Row]:
+    def query(self, sql: Sql, params: Mapping[str, Any] | None = None) -> list[Row]:
         reply = self.send(sql, params)
         meanwhile, self.meanwhile = self.meanwhile, None
         if meanwhile is not None:
@@ -147,14 +147,10 @@ class ControlConnection:
                 meanwhile()
         return self.receive(reply)
 
-    def send(self, sql: str, params: Mapping[str, Any] | None = None) -> Reply:
+    def send(self, sql: Sql, params: Mapping[str, Any] | None = None) -> Reply:
         """Start a statement, as soon as the one before it has ended."""
         self._discard_spares()
-        if self.direct and isinstance(sql, Repeated):
-            if sql not in self._prepared:
-                self.receive(self.send(sql.prepare))
-                self._prepared.add(sql)
-            sql = sql.execute
+        sql = ";".join(map(self._shortest, sql)) if isinstance(sql, tuple) else self._shortest(sql)
         statement = (
             self._preamble + psycopg.ClientCursor(self._open()).mogrify(sql, params).encode()
         )
@@ -167,6 +163,14 @@ class ControlConnection:
         except (psycopg.Error, TimeoutError) as error:
             raise self._lost(error) from None
         return reply
+
+    def _shortest(self, sql: str) -> str:
+        if not (self.direct and isinstance(sql, Repeated)):
+            return sql
+        if sql not in self._prepared:
+            self.receive(self.send(sql.prepare))
+            self._prepared.add(sql)
+        return sql.execute
 
     def receive(self, reply: Reply) -> list[Row]:
         if reply is self._in_flight:

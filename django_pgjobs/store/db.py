@@ -1,7 +1,7 @@
 """What the store needs of a connection, and Django's connections in that shape."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
@@ -10,9 +10,12 @@ from django.db import connections, router
 from django_pgjobs.store.prepared import Repeated, try_prepared
 from django_pgjobs.store.reply import Row
 
+# A statement, or the steps of one transaction, which return the rows of the last.
+Sql: TypeAlias = str | tuple[str, ...]
+
 
 class Database(Protocol):
-    def query(self, sql: str, params: Mapping[str, Any] | None = None) -> list[Row]: ...
+    def query(self, sql: Sql, params: Mapping[str, Any] | None = None) -> list[Row]: ...
 
 
 def queue_alias() -> str:
@@ -32,15 +35,21 @@ class DjangoDatabase:
                 "sends the django_pgjobs app to a PostgreSQL alias."
             )
 
-    def query(self, sql: str, params: Mapping[str, Any] | None = None) -> list[Row]:
+    def query(self, sql: Sql, params: Mapping[str, Any] | None = None) -> list[Row]:
         if (
             isinstance(sql, Repeated)
             and (rows := try_prepared(self.connection, sql, params or {})) is not None
         ):
             return rows
         with self.connection.cursor() as cursor:
-            cursor.execute(sql, params)
-            return list(cursor.fetchall())
+            if isinstance(sql, tuple):
+                # Bound here, as a server binds only one statement at a time.
+                cursor.execute(self.connection.ops.compose_sql(";".join(sql), params))  # type: ignore[attr-defined]
+                while cursor.nextset():
+                    pass
+            else:
+                cursor.execute(sql, params)
+            return list(cursor.fetchall()) if cursor.description is not None else []
 
     def after_commit(self, callback: Callable[[], object]) -> None:
         # Under manual transaction management, Django cannot tell when the commit comes.

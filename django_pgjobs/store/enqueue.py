@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 from datetime import datetime
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 from psycopg import sql
 
@@ -30,95 +30,178 @@ class Template(NamedTuple):
     expires_at: str | None
     expires_in: float | None
     on_failure: str | None
+    rate_key: str | None = None
+    concurrency_key: str | None = None
+    order_key: str | None = None
+    unique_key: str | None = None
+    concurrency_limit: int | None = None
+    rate_limit: int | None = None
+    rate_period: float | None = None
+    twin_key: str | None = None
+    debounced: bool = False
+    max_wait: float | None = None
+    awaiting: bool = False
+    batch_id: str | None = None
 
-    def as_json(self) -> str:
-        return json.dumps(self._asdict(), separators=(",", ":"), ensure_ascii=False)
+    @property
+    def is_limited(self) -> bool:
+        return bool(self.rate_key or self.concurrency_key or self.order_key or self.unique_key)
+
+    def as_json(self, **more: str | None) -> str:
+        fields = self._asdict() | more
+        given = {key: value for key, value in fields.items() if value is not None}
+        return json.dumps(given, separators=(",", ":"), ensure_ascii=False)
+
+    def for_later(self, arguments: str | None = None, meta: str | None = None) -> str:
+        """
+        Return the document for insert_stored(). Such a job is owed exactly once, and a worker
+        may not wait for another transaction's twin, so it merges with none.
+        """
+        return self._replace(twin_key=None).as_json(arguments=arguments, meta=meta)
+
+
+class Rows(NamedTuple):
+    """One job for each position in the sequences."""
+
+    templates: Sequence[Template]
+    secrets: Sequence[str]
+    arguments: Sequence[str]
+    metas: Sequence[str | None]
+    # From draw_ids(). Otherwise they are drawn in order.
+    ids: Sequence[int] | None = None
 
 
 _TEMPLATE = """
     task_name text, queue_name text, priority int, backend text, max_attempts int,
     max_crashes int, timeout float8, stall_timeout float8, stop_grace float8, backoff float8,
-    run_at timestamptz, run_in float8, expires_at timestamptz, expires_in float8, on_failure text
+    run_at timestamptz, run_in float8, expires_at timestamptz, expires_in float8, on_failure text,
+    rate_key text, concurrency_key text, order_key text, unique_key text, concurrency_limit int,
+    rate_limit int, rate_period float8, twin_key uuid, max_wait float8, awaiting bool, batch_id uuid
 """
-_COPIED = (
-    "task_name, queue_name, priority, backend, max_attempts, max_crashes, timeout, "
-    "stall_timeout, stop_grace, backoff"
-)
-_INSERT = f"""
-INSERT INTO django_pgjobs_job (
-    {_COPIED}, status, run_after, expires_at, on_failure_json, secret, arguments_json, meta_json
-)
-"""
+_COPIED = Template._fields[: Template._fields.index("run_at")]
+KEYS = ("rate_key", "concurrency_key", "order_key", "unique_key")
+LIMITS = ("concurrency_limit", "rate_limit", "rate_period")
+
 # Not now(), which stands still in the caller's transaction.
 _RUN_AFTER = "coalesce(t.run_at, statement_timestamp() + t.run_in * interval '1s')"
-_FROM_TEMPLATE = f"""
-    {", ".join(f"t.{column}" for column in _COPIED.split(", "))},
-    CASE WHEN {_RUN_AFTER} > statement_timestamp() THEN 'scheduled' ELSE 'ready' END,
-    {_RUN_AFTER},
-    coalesce(t.expires_at, statement_timestamp() + t.expires_in * interval '1s'),
-    t.on_failure::json
+_LIMITED = f"coalesce({', '.join(f't.{key}' for key in KEYS)}) IS NOT NULL"
+_FROM_TEMPLATE = {
+    **{column: f"t.{column}" for column in (*_COPIED, *LIMITS, "twin_key", "batch_id")},
+    **{key: f"coalesce(t.{key}, '')" for key in KEYS},
+    "status": f"""
+        CASE WHEN t.awaiting THEN 'blocked'
+        WHEN {_RUN_AFTER} > statement_timestamp() THEN 'scheduled'
+        WHEN {_LIMITED} THEN 'blocked' ELSE 'ready' END
+    """,
+    "limited": _LIMITED,
+    "awaiting": "t.awaiting IS TRUE",
+    "run_after": _RUN_AFTER,
+    "expires_at": "coalesce(t.expires_at, statement_timestamp() + t.expires_in * interval '1s')",
+    "debounce_until": "statement_timestamp() + t.max_wait * interval '1s'",
+    "on_failure_json": "t.on_failure::json",
+}
+
+_DRAW_IDS = """
+SELECT array_agg(nextval((SELECT pg_get_serial_sequence('django_pgjobs_job', 'id')::regclass)))
+FROM generate_series(1, %(count)s)
 """
 
-_INSERT_MANY = f"""
-WITH inserted AS (
-    {_INSERT}
-    SELECT {_FROM_TEMPLATE}, job.secret, job.arguments::json, job.meta::json
-    FROM unnest(%(kinds)s::int[], {unlines("secrets")}, {unlines("arguments")}, {unlines("metas")})
-        WITH ORDINALITY job (kind, secret, arguments, meta, position)
+
+def _insert(**more: str) -> str:
+    columns = _FROM_TEMPLATE | more
+    return f"""
+    INSERT INTO django_pgjobs_job AS old ({", ".join(columns)}) SELECT {", ".join(columns.values())}
+    """
+
+
+def insert_stored(source: str, document: str, **columns: str) -> str:
+    """Return SQL that inserts the job in a document of for_later(), for each row of `source`."""
+    own = {
+        "secret": "right(replace(gen_random_uuid()::text, '-', ''), 20)",
+        "arguments_json": "t.arguments::json",
+        "meta_json": "t.meta::json",
+    }
+    return f"""
+    {_insert(**own | columns)}
+    FROM {source}, json_to_record({document}) AS t ({_TEMPLATE}, arguments text, meta text)
+    WHERE {document} IS NOT NULL
+    """
+
+
+_HANDLER = insert_stored(
+    "changed",
+    "changed.on_failure_json",
+    arguments_json="""format('[["%%s-%%s"],{}]', changed.id, changed.secret)::json""",
+    meta_json="changed.meta_json",
+)
+# Follows a CTE named `changed` that returns whole job rows. Sharing the statement that ends
+# a job is what makes its on_failure task exactly once.
+INSERT_HANDLERS = f"handlers AS ({_HANDLER} AND changed.status IN ('failed', 'cancelled'))"
+
+
+def draw_ids(db: Database, count: int) -> list[int]:
+    return sorted(db.query(_DRAW_IDS, {"count": count})[0][0])
+
+
+def insert(db: Database, rows: Rows) -> tuple[list[int], datetime]:
+    """Return the jobs' ids, and the time."""
+    if len(rows.templates) == 1 and not rows.ids and _is_plain(first := rows.templates[0]):
+        job = {"secret": rows.secrets[0], "arguments": rows.arguments[0], "meta": rows.metas[0]}
+        [(job_id, now)] = db.query(_insert_ready(first), job)
+        return [job_id], now
+    statement, params = insert_statement(rows)
+    counted = f"""
+    WITH inserted AS ({statement} RETURNING id)
+    SELECT array_agg(id ORDER BY id), statement_timestamp() FROM inserted
+    """
+    [(ids, now)] = db.query(counted, params)
+    return ids, now
+
+
+def insert_statement(rows: Rows) -> tuple[str, dict[str, Any]]:
+    """Return an INSERT, in which a conflicting row is called `old`, and its parameters."""
+    # By identity, as hashing a template costs more than the rest of a job.
+    templates = {id(template): template for template in rows.templates}
+    kinds = {identity: kind for kind, identity in enumerate(templates, 1)}
+    return _insert_many(with_ids=bool(rows.ids)), {
+        "kinds": integers(map(kinds.__getitem__, map(id, rows.templates))),
+        "templates": f"[{','.join(template.as_json() for template in templates.values())}]",
+        "secrets": lines(rows.secrets),
+        "arguments": lines(rows.arguments),
+        "metas": lines(rows.metas),
+        "ids": integers(rows.ids or ()),
+    }
+
+
+@cache
+def _insert_many(*, with_ids: bool) -> str:
+    own = {
+        "secret": "job.secret",
+        "arguments_json": "job.arguments::json",
+        "meta_json": "job.meta::json",
+    }
+    return f"""
+    {_insert(**own, **{"id": "job.id"} if with_ids else {})}
+    FROM unnest(
+        %(kinds)s::int[], %(ids)s::int8[],
+        {unlines("secrets")}, {unlines("arguments")}, {unlines("metas")}
+    ) WITH ORDINALITY job (kind, id, secret, arguments, meta, position)
     JOIN ROWS FROM (json_to_recordset(%(templates)s) AS ({_TEMPLATE})) WITH ORDINALITY t
         ON t.ordinality = job.kind
     ORDER BY job.position
-    RETURNING id
-)
-SELECT array_agg(id ORDER BY id), statement_timestamp() FROM inserted
-"""
-
-# Follows a CTE named `changed` that returns whole job rows. Sharing the statement that ends
-# a job is what makes its on_failure task exactly once.
-INSERT_HANDLERS = f"""
-handlers AS (
-    {_INSERT}
-    SELECT
-        {_FROM_TEMPLATE},
-        right(replace(gen_random_uuid()::text, '-', ''), 20),
-        format('[["%%s-%%s"],{{}}]', changed.id, changed.secret)::json,
-        changed.meta_json
-    FROM changed, json_to_record(changed.on_failure_json) AS t ({_TEMPLATE})
-    WHERE changed.status IN ('failed', 'cancelled') AND changed.on_failure_json IS NOT NULL
-)
-"""
+    """
 
 
-def insert(
-    db: Database,
-    templates: Sequence[Template],
-    secrets: Sequence[str],
-    arguments: Sequence[str],
-    metas: Sequence[str | None],
-) -> tuple[list[int], datetime]:
-    """Insert one job for each position in the sequences. Return their ids, and the time."""
-    first = templates[0]
-    moments = (first.run_at, first.run_in, first.expires_at, first.expires_in)
-    if len(templates) == 1 and moments == (None, None, None, None):
-        job = {"secret": secrets[0], "arguments": arguments[0], "meta": metas[0]}
-        [(job_id, now)] = db.query(_insert_ready(first), job)
-        return [job_id], now
-    kinds: dict[Template, int] = {}
-    params = {
-        "kinds": integers([kinds.setdefault(template, len(kinds) + 1) for template in templates]),
-        "templates": f"[{','.join(template.as_json() for template in kinds)}]",
-        "secrets": lines(secrets),
-        "arguments": lines(arguments),
-        "metas": lines(metas),
-    }
-    [(ids, now)] = db.query(_INSERT_MANY, params)
-    return ids, now
+def _is_plain(template: Template) -> bool:
+    moments = (template.run_at, template.run_in, template.expires_at, template.expires_in)
+    flow = template.is_limited or template.awaiting or template.batch_id
+    return moments == (None, None, None, None) and not flow
 
 
 @lru_cache(maxsize=256)
 def _insert_ready(template: Template) -> str:
     """Return the statement for the common case, with all that its jobs share already quoted."""
-    shared = {column: getattr(template, column) for column in _COPIED.split(", ")}
+    shared = {column: getattr(template, column) for column in _COPIED}
     shared |= {"status": "ready", "on_failure_json": template.on_failure}
     given = {column: value for column, value in shared.items() if value is not None}
     values = ", ".join(sql.Literal(value).as_string() for value in given.values())

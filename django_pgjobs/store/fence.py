@@ -9,6 +9,8 @@ from django_pgjobs.store.db import Database, integers
 Key: TypeAlias = tuple[int, int]
 
 KEYS = "%(ids)s::int8[], %(tokens)s::int8[]"
+# The status of a job whose time has come.
+DUE = "CASE WHEN limited THEN 'blocked' ELSE 'ready' END"
 UNCLAIM = """
     locked_at = NULL, heartbeat = NULL, heartbeat_interval = NULL, lease = NULL, paused = NULL,
     suspected_at = NULL

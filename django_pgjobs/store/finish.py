@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from django_pgjobs.states import EXCEPTIONS, Ending, Status, Verdict, class_path
 from django_pgjobs.store.db import Database, integers
 from django_pgjobs.store.enqueue import INSERT_HANDLERS
-from django_pgjobs.store.fence import UNCLAIM, Key, key_params, locked
+from django_pgjobs.store.fence import DUE, UNCLAIM, Key, key_params, locked
 from django_pgjobs.text import storable
 
 MAX_MESSAGE = 2_000
@@ -67,8 +67,8 @@ def _leave(
     given = f"json_to_recordset(%(given)s) given (id int8, token int8, {columns})"
     found = f"""
         worker_id AS owner, locked_at AS began, {delay} AS wait,
-        CASE WHEN cancel_requested AND {status} <> 'failed' THEN 'cancelled' ELSE {status} END
-            AS outcome
+        CASE WHEN cancel_requested AND {status} <> 'failed' THEN 'cancelled'
+            WHEN {status} = 'ready' THEN {DUE} ELSE {status} END AS outcome
     """
     return f"""
     WITH {locked(given, "UPDATE", found, guard)}, changed AS (

@@ -10,18 +10,23 @@ from django.db import Error
 from django_pgjobs.conf import get_config
 from django_pgjobs.store.connection import ControlError
 from django_pgjobs.store.db import Database, DjangoDatabase
+from django_pgjobs.store.enqueue import Template
 from django_pgjobs.store.prepared import Repeated
 
 CHANNEL = "pgjobs"
 # A payload is one of these words, then a space and a queue's name, or nothing for all queues.
 READY = "ready"
 BUSY = "busy"
+# These two also concern limits, dependencies and batches.
+BLOCKED = "blocked"
+CROWDED = "crowded"
 CANCEL = "cancel"
 
 # A process that enqueues BURST times in a WINDOW sends one BUSY for the rest of it, and
 # workers poll quickly for that long. That coalesces without a timer thread in the sender.
 WINDOW = 0.5
 BURST = 16
+_WHEN_BUSY = {READY: BUSY, BLOCKED: CROWDED}
 
 _NOTIFY = Repeated(f"SELECT pg_notify('{CHANNEL}', %(text)s)")
 
@@ -33,7 +38,11 @@ class _Window:
     busy: bool = False
 
 
-_windows: dict[str, _Window] = {}
+_windows: dict[tuple[str, str], _Window] = {}
+
+
+def word_for(template: Template) -> str:
+    return BLOCKED if template.is_limited or template.awaiting else READY
 
 
 def listen(db: Database) -> None:
@@ -57,21 +66,21 @@ def send_on_commit(db: DjangoDatabase, word: str = READY, queue: str = "") -> No
 
 
 def _send_coalesced(db: DjangoDatabase, word: str, queue: str) -> None:
-    if due := (_coalesce(queue, time.monotonic()) if word == READY else word):
+    if due := (_coalesce(word, queue, time.monotonic()) if word in _WHEN_BUSY else word):
         send(db, due, queue)
 
 
-def _coalesce(queue: str, now: float) -> str | None:
+def _coalesce(word: str, queue: str, now: float) -> str | None:
     """Count an enqueue, and return the word to send for it, if any."""
     if len(_windows) > 1000:
         _windows.clear()
-    window = _windows.get(queue) or _windows.setdefault(queue, _Window())
+    window = _windows.get((word, queue)) or _windows.setdefault((word, queue), _Window())
     if now >= window.ends:
         still_busy = window.count >= BURST // 2 and window.busy and now < window.ends + WINDOW
-        _windows[queue] = _Window(ends=now + WINDOW, count=1, busy=still_busy)
-        return BUSY if still_busy else READY
+        _windows[word, queue] = _Window(ends=now + WINDOW, count=1, busy=still_busy)
+        return _WHEN_BUSY[word] if still_busy else word
     window.count += 1
     if window.busy:
         return None
     window.busy = window.count >= BURST
-    return BUSY if window.busy else READY
+    return _WHEN_BUSY[word] if window.busy else word

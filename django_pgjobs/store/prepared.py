@@ -34,7 +34,8 @@ class Repeated(str):
 
         self.prepare = f"PREPARE {name} AS {_PLACEHOLDER.sub(number, sql)}"
         self.parameters = tuple(numbers)
-        self.execute = f"EXECUTE {name} ({', '.join(f'%({key})s' for key in numbers)})"
+        arguments = ", ".join(f"%({key})s" for key in numbers)
+        self.execute = f"EXECUTE {name} ({arguments})" if arguments else f"EXECUTE {name}"
 
 
 @dataclass(slots=True)

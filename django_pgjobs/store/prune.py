@@ -1,26 +1,75 @@
-"""Delete finished jobs."""
+"""Delete finished jobs, and what rate limits no longer count."""
+
+from functools import cache
 
 from django_pgjobs.states import Status
 from django_pgjobs.store.db import Database
+from django_pgjobs.store.dependencies import HELD_SINCE
+from django_pgjobs.store.steps import note, noted
 
-_PRUNE = """
-WITH jobs AS (
-    DELETE FROM django_pgjobs_job WHERE ctid = ANY(ARRAY(
-        SELECT ctid FROM django_pgjobs_job
-        WHERE status = %(status)s AND finished_at < now() - %(age)s * interval '1s'
-        ORDER BY finished_at LIMIT %(limit)s
-        FOR UPDATE SKIP LOCKED
-    ))
-    RETURNING id
-), attempts AS (
-    DELETE FROM django_pgjobs_attempt WHERE job_id = ANY(ARRAY(SELECT id FROM jobs))
-), checkpoints AS (
-    DELETE FROM django_pgjobs_checkpoint WHERE job_id = ANY(ARRAY(SELECT id FROM jobs))
-)
-SELECT count(*) FROM jobs
+# A dependent may yet need to learn how it ended or, also if requeued, what it returned.
+_UNNEEDED = """(
+    SELECT 1 FROM django_pgjobs_dependency edge
+    WHERE parent_id = job.id AND (
+        state IN ('due', 'waiting') OR state = 'met' AND (
+            SELECT status NOT IN ('succeeded', 'cancelled') FROM django_pgjobs_job
+            WHERE id = edge.job_id
+        )
+    ) LIMIT 1
+) IS NULL"""
+
+_CUT_OFF = note(f"least(statement_timestamp() - %(age)s * interval '1s', {HELD_SINCE})")
+_LOCK = note(f"""ARRAY(
+    SELECT id FROM django_pgjobs_job job
+    WHERE status = %(status)s AND finished_at < {noted("timestamptz")} AND {_UNNEEDED}
+    ORDER BY finished_at LIMIT %(limit)s
+    FOR UPDATE SKIP LOCKED
+)""")
+
+# The margin is for a claim whose transaction began a moment ago, and so counts from then.
+_PRUNE_RATES = """
+DELETE FROM django_pgjobs_rateentry WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM django_pgjobs_rateentry WHERE expires_at < now() - interval '1 minute'
+    ORDER BY expires_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+))
+RETURNING 1
 """
+
+
+@cache
+def _delete(status: Status) -> str:
+    """A batch keeps count of its pruned members, so that it still knows how it went."""
+    return f"""
+    WITH chosen AS MATERIALIZED (
+        SELECT id, batch_id FROM django_pgjobs_job job
+        WHERE id = ANY({noted("int8[]")}) AND {_UNNEEDED} AND (batch_id IS NULL OR (
+            SELECT true FROM django_pgjobs_jobbatch WHERE id = batch_id
+            FOR NO KEY UPDATE SKIP LOCKED
+        ))
+    ), jobs AS (
+        DELETE FROM django_pgjobs_job WHERE id = ANY(ARRAY(SELECT id FROM chosen))
+    ), attempts AS (
+        DELETE FROM django_pgjobs_attempt WHERE job_id = ANY(ARRAY(SELECT id FROM chosen))
+    ), checkpoints AS (
+        DELETE FROM django_pgjobs_checkpoint WHERE job_id = ANY(ARRAY(SELECT id FROM chosen))
+    ), dependencies AS (
+        DELETE FROM django_pgjobs_dependency WHERE job_id = ANY(ARRAY(SELECT id FROM chosen))
+    ), batches AS (
+        UPDATE django_pgjobs_jobbatch batch
+        SET pruned_{status} = pruned_{status} + (
+            SELECT count(*) FROM chosen WHERE batch_id = batch.id
+        )
+        WHERE id = ANY(ARRAY(SELECT batch_id FROM chosen))
+    )
+    SELECT count(*) FROM chosen
+    """
 
 
 def prune(db: Database, status: Status, age: float, limit: int) -> int:
     """Delete up to `limit` jobs that ended in this status over `age` seconds ago."""
-    return int(db.query(_PRUNE, {"status": status.value, "age": age, "limit": limit})[0][0])
+    params = {"status": status.value, "age": age, "limit": limit}
+    return int(db.query((_CUT_OFF, _LOCK, _delete(status)), params)[0][0])
+
+
+def prune_rates(db: Database, limit: int) -> int:
+    return len(db.query(_PRUNE_RATES, {"limit": limit}))

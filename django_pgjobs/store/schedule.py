@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+from django_pgjobs.store import batches, dependencies, gates
 from django_pgjobs.store.db import Database
 from django_pgjobs.store.enqueue import INSERT_HANDLERS
+from django_pgjobs.store.fence import DUE
+from django_pgjobs.store.prepared import Repeated
 
 
 class Promotion(NamedTuple):
@@ -11,12 +14,16 @@ class Promotion(NamedTuple):
     expired: list[int]
     # Seconds until the next scheduled job is due.
     next_due: float | None
+    # What else needs looking after. Asked here, so that an idle worker sends few statements.
+    has_limited: bool
+    has_dependencies: bool
+    has_batches: bool
 
 
-_PROMOTE = f"""
+_PROMOTE = Repeated(f"""
 WITH changed AS (
     UPDATE django_pgjobs_job SET
-        status = 'cancelled', finished_at = now(), reason = 'expired',
+        status = 'cancelled', finished_at = now(), reason = 'expired', twin_key = NULL,
         message = 'The job had not started when it expired.'
     WHERE ctid = ANY(ARRAY(
         SELECT ctid FROM django_pgjobs_job
@@ -26,7 +33,7 @@ WITH changed AS (
     ))
     RETURNING *
 ), {INSERT_HANDLERS}, promoted AS (
-    UPDATE django_pgjobs_job SET status = 'ready'
+    UPDATE django_pgjobs_job SET status = {DUE}
     WHERE ctid = ANY(ARRAY(
         SELECT ctid FROM django_pgjobs_job
         WHERE status = 'scheduled' AND run_after <= now()
@@ -43,8 +50,9 @@ SELECT
         SELECT date_part('epoch', run_after) - date_part('epoch', clock_timestamp())
         FROM django_pgjobs_job WHERE status = 'scheduled' AND run_after > now()
         ORDER BY run_after LIMIT 1
-    )
-"""
+    ),
+    {gates.ANY_WAITING}, {dependencies.ANY_OPEN}, {batches.ANY_OPEN}
+""")
 
 
 def promote(db: Database, limit: int) -> Promotion:

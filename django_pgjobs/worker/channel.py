@@ -36,6 +36,7 @@ LEFT_THREADS = 9
 READY = 10  # each slot's thread id
 BOOT_FAILED = 11  # the traceback
 RETIRE = 12  # the reason
+SCHEDULES = 13  # the fields of each Declaration
 
 # Kind, slot, size of the body, ticket, and how long the job ran.
 HEADER = struct.Struct("<BHIQd")

@@ -18,7 +18,7 @@ import django
 from django.db import connections
 from django.utils import autoreload
 
-from django_pgjobs import registry, results
+from django_pgjobs import registry, results, schedules
 from django_pgjobs.states import Reason
 from django_pgjobs.worker import channel
 from django_pgjobs.worker.naming import Namer
@@ -39,6 +39,7 @@ def main(commands: int, reports: int, dumps: int, lifeline: int) -> None:
     boot = channel.Boot(*fields)
     try:
         _set_up_django(boot)
+        reporter.send(channel.report(channel.SCHEDULES, body=json.dumps([*schedules.declared()])))
     except BaseException:
         reporter.send(channel.report(channel.BOOT_FAILED, body=traceback.format_exc()))
         sys.exit(1)

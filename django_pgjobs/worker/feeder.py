@@ -3,13 +3,15 @@
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from django_pgjobs.store import claim, finish
-from django_pgjobs.store.claim import Claim, Owner
+from django_pgjobs.store import claim, finish, gates
+from django_pgjobs.store.claim import Claim, Lane, Owner
 from django_pgjobs.store.connection import ControlConnection, ControlError
+from django_pgjobs.store.gates import Gate
 from django_pgjobs.store.reply import Row
 from django_pgjobs.worker import channel
+from django_pgjobs.worker.gates import Gates
 from django_pgjobs.worker.held import Held
 from django_pgjobs.worker.lanes import Lanes
 from django_pgjobs.worker.pace import SHORT
@@ -22,6 +24,8 @@ MAX_RESERVE = 500
 # A job not started by then goes back, which leaves 50 ms to have it ready again within 250.
 START_WITHIN = 0.2
 
+T = TypeVar("T")
+
 
 class Room(NamedTuple):
     executor: ExecutorProcess
@@ -32,11 +36,14 @@ class Room(NamedTuple):
 
 
 class Feeder:
-    def __init__(self, db: ControlConnection, owner: Owner, pool: Pool, lanes: Lanes) -> None:
+    def __init__(
+        self, db: ControlConnection, owner: Owner, pool: Pool, lanes: Lanes, gates: Gates
+    ) -> None:
         self.db = db
         self.owner = owner
         self.pool = pool
         self.lanes = lanes
+        self.gates = gates
         self.threads = pool.boot.threads
         self.due = 0.0
         # Tokens of claims whose replies never came, and until when each might still commit.
@@ -56,19 +63,27 @@ class Feeder:
         self._make_room_for_suspect(rooms)
         if not any(room.slots or room.reserve for room in rooms):
             return
-        if time.monotonic() >= self.lanes.survey_due:
-            self.lanes.survey()
+        for lookout in (self.lanes, self.gates):
+            if time.monotonic() >= lookout.survey_due:
+                lookout.survey()
         if self._place_suspect(rooms):
             self.due = 0
-        elif self.lanes:
-            self._claim(rooms)
+        elif lanes := self.lanes.first(self.gates.urgency):
+            self._claim(rooms, lanes)
             self.due = 0
+        elif self.gates:
+            # Such a job is never reserved ahead, so any reserve is left to run out.
+            if slots := sum(room.slots for room in rooms):
+                rows = self._claim_gated(self.gates.share(slots))
+                self._deal(rooms, rows, slots)
+                self.due = 0
         else:
-            self.due = self.lanes.survey_due
+            self.due = min(self.lanes.survey_due, self.gates.survey_due)
 
     def put_back_unanswered(self) -> None:
         if finish.put_back_unseen(self.db, self.unanswered):
             self.lanes.wake()
+            self.gates.wake()
         now = time.monotonic()
         self.unanswered = {token: end for token, end in self.unanswered.items() if end > now}
 
@@ -87,7 +102,7 @@ class Feeder:
         return rooms
 
     def _suspect_needs_room(self) -> bool:
-        return self.lanes.suspect_waits and not self.pool.runs_suspect
+        return (self.lanes.suspect_waits or self.gates.suspect_waits) and not self.pool.runs_suspect
 
     def _make_room_for_suspect(self, rooms: list[Room]) -> None:
         """Ask for one more executor, as one with several threads may never fall idle."""
@@ -119,13 +134,28 @@ class Feeder:
             return False
         if not (idle := [room.executor for room in rooms if room.slots and not room.executor.load]):
             return False
-        self.lanes.suspect_waits = False
-        queues = self.lanes.queues
-        rows = self._send(lambda token: claim.claim_suspect(self.db, self.owner, token, queues))
+        if self.lanes.suspect_waits:
+            self.lanes.suspect_waits = False
+            queues = self.lanes.queues
+            rows = self._send(lambda token: claim.claim_suspect(self.db, self.owner, token, queues))
+        else:
+            rows = self._claim_gated(self.gates.suspect(), suspect=True)
         self._hand_over(idle[0], rows)
         return True
 
-    def _claim(self, rooms: list[Room]) -> None:
+    def _claim_gated(self, depths: dict[Gate, int], *, suspect: bool = False) -> list[Row]:
+        # A gate's priority is that of a job that may have gone. The next must not jump the queue.
+        rivals = (self.gates.next_priority, self.lanes.next_priority)
+        floor = gates.ANY_PRIORITY if suspect else max(rivals)
+        taken = self._send(
+            lambda token: gates.take(
+                self.db, self.owner, token, depths, floor=floor, suspect=suspect
+            )
+        )
+        self.gates.advance(depths, {row[0]: gate for gate, row in taken})
+        return [row for _, row in taken]
+
+    def _claim(self, rooms: list[Room], lanes: list[Lane]) -> None:
         slots = sum(room.slots for room in rooms)
         room_ahead = sum(room.reserve for room in rooms)
         reserve = min(room_ahead, self._window)
@@ -136,7 +166,6 @@ class Feeder:
             if room.reserve
         ]
         tasks = self.pool.pace.tasks_within(1.5 * RESERVE_SECONDS / max(depths)) if reserve else []
-        lanes = self.lanes.first()
         if reserve:
             self.db.meanwhile = self._keep_server_busy
         rows = self._send(
@@ -144,12 +173,15 @@ class Feeder:
                 self.db, self.owner, token, lanes, slots=slots, reserve=reserve, short_tasks=tasks
             )
         )
-        self.lanes.advance(Claim._make(rows[-1]) if rows else None, exhausted=len(rows) < slots)
+        last = Claim._make(rows[-1]) if rows else None
+        self.lanes.advance(lanes, last, exhausted=len(rows) < slots)
         full = len(rows) == slots + reserve
         # After a claim that fell short, the next job needs a free slot, or there is none.
         self._window = min(2 * max(self._window, len(rows)), 8 * MAX_RESERVE) if full else 0
-        shares = _share(rooms, rows, slots)
-        for room, share in zip(rooms, shares, strict=True):
+        self._deal(rooms, rows, slots)
+
+    def _deal(self, rooms: list[Room], rows: list[Row], slots: int) -> None:
+        for room, share in zip(rooms, _share(rooms, rows, slots), strict=True):
             self._hand_over(room.executor, share)
 
     def _keep_server_busy(self) -> None:
@@ -161,7 +193,7 @@ class Feeder:
             self.pool.collect(executor)
         self.pool.recorder.send_ahead()
 
-    def _send(self, statement: Callable[[int], list[Row]]) -> list[Row]:
+    def _send(self, statement: Callable[[int], T]) -> T:
         token = claim.new_token()
         self._sent_at = time.monotonic()
         try:

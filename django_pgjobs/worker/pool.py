@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from django_pgjobs.conf import Config
 from django_pgjobs.states import Ending, Reason
+from django_pgjobs.store.ticks import Declaration
 from django_pgjobs.text import one_line
 from django_pgjobs.worker import blame, channel
 from django_pgjobs.worker.held import Held
@@ -48,6 +49,8 @@ class Pool:
         self.take_backs = 0
         self.boot_failures = 0
         self.spawn_at = 0.0
+        # What the newest executor's code declares, until the scheduler has taken it.
+        self.schedules: list[Declaration] | None = None
         self._boot_error = ""
 
     @property
@@ -130,6 +133,8 @@ class Pool:
             executor.thread_ids = json.loads(body)
             executor.deadline = None
             self.boot_failures, self._boot_error = 0, ""
+        elif kind == channel.SCHEDULES:
+            self.schedules = [Declaration(*fields) for fields in json.loads(body)]
         elif kind == channel.BOOT_FAILED:
             executor.boot_error = body
         else:

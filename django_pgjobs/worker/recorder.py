@@ -23,12 +23,17 @@ LOCKED_RETRY = 0.1
 
 class Recorder:
     def __init__(
-        self, db: ControlConnection, journal: Journal, on_requeue: Callable[[float], None]
+        self,
+        db: ControlConnection,
+        journal: Journal,
+        on_requeue: Callable[[float], None],
+        on_recorded: Callable[[list[Held]], None],
     ) -> None:
         self.db = db
         self.journal = journal
         # Called with the seconds until a job that was put back is due.
         self.on_requeue = on_requeue
+        self.on_recorded = on_recorded
         # Jobs that ended where no executor saw it, and so still need task_finished.
         self.unannounced: list[int] = []
         self._successes: list[Held] = []
@@ -48,9 +53,12 @@ class Recorder:
 
     def committed(self, job: Held) -> None:
         self.journal.succeeded([job])
+        self.on_recorded([job])
 
     def ended(self, job: Held, ending: Ending) -> None:
-        if not job.forfeited:
+        if job.forfeited:
+            self.on_recorded([job])
+        else:
             job.ending = ending
             self._endings.append(job)
 
@@ -168,6 +176,7 @@ class Recorder:
         # Should this fail, the whole batch is sent again, and the fence ignores what is done.
         standings = fence.inspect(self.db, [job.key for job in missed])
         del pending[: len(jobs)]
+        locked = len(self._locked)
         for job in missed:
             if (standing := standings.get(job.key)) is None:
                 self.journal.refused(job)
@@ -176,3 +185,5 @@ class Recorder:
                 self._locked_until = time.monotonic() + LOCKED_RETRY
             else:
                 self.journal.succeeded([job])
+        held = {job for _, job in self._locked[locked:]}
+        self.on_recorded([job for job in jobs if job not in held] if held else jobs)

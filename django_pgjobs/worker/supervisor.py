@@ -15,10 +15,6 @@ from dataclasses import dataclass
 from django.db import connections
 
 from django_pgjobs.conf import Config
-from django_pgjobs.maintenance.promoter import Promoter
-from django_pgjobs.maintenance.pruner import Pruner
-from django_pgjobs.maintenance.reaper import Reaper
-from django_pgjobs.states import FINISHED
 from django_pgjobs.store import heartbeat, notify, sessions
 from django_pgjobs.store.claim import Owner
 from django_pgjobs.store.connection import ControlConnection, ControlError
@@ -27,6 +23,7 @@ from django_pgjobs.text import one_line
 from django_pgjobs.worker import channel
 from django_pgjobs.worker.deadlines import Deadlines
 from django_pgjobs.worker.feeder import Feeder
+from django_pgjobs.worker.gates import Gates
 from django_pgjobs.worker.journal import Journal
 from django_pgjobs.worker.lanes import Lanes
 from django_pgjobs.worker.lease import Lease
@@ -34,6 +31,7 @@ from django_pgjobs.worker.pause import BootError, Pauser
 from django_pgjobs.worker.pool import Pool
 from django_pgjobs.worker.recorder import Recorder
 from django_pgjobs.worker.shutdown import Shutdown
+from django_pgjobs.worker.upkeep import Upkeep
 from django_pgjobs.worker.wakeups import Wakeups
 
 logger = logging.getLogger("django_pgjobs")
@@ -80,19 +78,18 @@ class Supervisor:
         self.worker = worker = _describe_worker(config, options)
         self.db = db = ControlConnection(config, sessions.application_name(worker.id, "control"))
         self.journal = Journal()
-        self.recorder = Recorder(db, self.journal, self._expect_job)
+        self.lanes = Lanes(db, options.queues, config.poll_interval)
+        self.gates = Gates(db, options.queues, config.poll_interval)
+        self.upkeep = upkeep = Upkeep(db, config, worker.id, self.lanes, self.gates)
+        self.recorder = Recorder(db, self.journal, upkeep.expect_job, upkeep.recorded)
         boot = _describe_boot(worker.id, options)
         self.pool = Pool(config, boot, options.processes, options.max_jobs, pauser, self.recorder)
         self.deadlines = Deadlines(config, self.pool)
         self.lease = Lease(db, worker, self.deadlines)
-        self.lanes = Lanes(db, config, options.queues)
         owner = Owner(worker.id, worker.heartbeat_interval, worker.lease)
-        self.feeder = Feeder(db, owner, self.pool, self.lanes)
-        self.promoter = Promoter(db, config)
-        self.pruner = Pruner(db, config)
-        self.reaper = Reaper(db)
+        self.feeder = Feeder(db, owner, self.pool, self.lanes, self.gates)
         if not options.reap:
-            self.reaper.due = math.inf
+            upkeep.reaper.due = math.inf
         self.shutdown = Shutdown(self.deadlines, options.shutdown_timeout, db.deadline)
         # After an error, only heartbeats are tried until one has worked.
         self._healthy = False
@@ -180,32 +177,15 @@ class Supervisor:
             self.recorder.flush()
         if self.shutdown.begun:
             return
-        if time.monotonic() >= self.promoter.due:
-            promotion = self.promoter.run_once()
-            self.recorder.unannounced += promotion.expired
-            for job_id in promotion.expired:
-                logger.warning("Job %s expired before it started, and was cancelled", job_id)
-            if promotion.promoted or promotion.expired:
-                self.lanes.wake()
-        if time.monotonic() >= self.reaper.due:
-            for reaped in self.reaper.run_once():
-                logger.warning("%s", reaped)
-                self._expect_job(0)
-                if reaped.status in FINISHED:
-                    self.recorder.unannounced.append(reaped.suspicion.key[0])
-        if time.monotonic() >= self.pruner.due:
-            self.pruner.run_once()
+        if self.pool.schedules is not None:
+            self.upkeep.scheduler.declare(self.pool.schedules)
+            self.pool.schedules = None
+        self.upkeep.run(self.recorder.unannounced)
         if not self.pauser.current_pause():
             self.feeder.feed()
 
     def _recorder_due(self) -> float:
         return self.recorder.due(linger=any(executor.waiting for executor in self.pool.executors))
-
-    def _expect_job(self, seconds: float) -> None:
-        if seconds:
-            self.promoter.expect(seconds)
-        else:
-            self.lanes.wake()
 
     def _note_trouble(self, error: ControlError) -> None:
         if self._healthy:
@@ -220,13 +200,14 @@ class Supervisor:
             return False
         if self.pool.boot_failures >= BURST_BOOT_FAILURES:
             raise BootError("Executors keep failing to start. Fix the error logged above.")
+        busy = not self.pool.is_empty or any(self.recorder.jobs())
         # A job may have enqueued another, unannounced, since the last look.
-        if self._was_busy and self.pool.is_empty:
-            self.lanes.wake()
-        self._was_busy = not self.pool.is_empty
-        pending = any(self.recorder.jobs()) or self.recorder.unannounced or self.feeder.unanswered
-        waiting = self.reaper.is_watching or self.promoter.has_more
-        return self.lanes.found_nothing and self.pool.is_empty and not pending and not waiting
+        if self._was_busy and not busy:
+            self.upkeep.expect_anything()
+        self._was_busy = busy
+        pending = self.recorder.unannounced or self.feeder.unanswered
+        found_nothing = self.lanes.found_nothing and self.gates.found_nothing
+        return found_nothing and self.upkeep.is_settled and not (busy or pending)
 
     def _wait(self) -> None:
         executors = self.pool.executors
@@ -236,7 +217,7 @@ class Supervisor:
         if self._healthy:
             dues.append(self._recorder_due())
             if not self.shutdown.begun:
-                dues += [self.promoter.due, self.reaper.due, self.pruner.due]
+                dues.append(self.upkeep.due)
                 dues.append(math.inf if self.pauser.current_pause() else self.feeder.due)
         if self._hear_notifications(read=False) or (
             not self.shutdown.begun and self._burst_is_over()
@@ -272,10 +253,14 @@ class Supervisor:
             if word == notify.CANCEL:
                 # The heartbeat is what learns which job.
                 self.lease.due = self.lease.due if self.pool.is_empty else 0
+            elif word in (notify.BLOCKED, notify.CROWDED):
+                self.upkeep.expect_anything(hurry=word == notify.CROWDED)
             elif queue and self.options.queues and queue not in self.options.queues:
                 continue
             else:
                 self.lanes.wake(hurry=word == notify.BUSY)
+                if not queue:
+                    self.gates.wake()
             heard = True
         return heard
 

@@ -36,6 +36,8 @@ def make_job(status="ready", **fields):
         values["finished_at"] = Now()
     elif status == "scheduled":
         values["run_after"] = ago(-3600)
+    elif status == "blocked":
+        values |= {"limited": True, "concurrency_key": "printer", "concurrency_limit": 1}
     elif status == "running":
         values |= {"worker_id": WORKER_ID, "token": 1, "locked_at": Now(), "heartbeat": Now()}
         values |= {"heartbeat_interval": 1, "lease": 3600}

@@ -76,4 +76,4 @@ def test_cancelling_a_running_job_and_requeuing_wake_workers(heard, control, ech
     running.cancel()
     assert heard() == ["cancel "]
     Job.objects.all().requeue()
-    assert heard() in (["ready "], ["busy "])
+    assert heard() in (["blocked "], ["crowded "])

@@ -1,5 +1,6 @@
 """Each hot statement reads little of a large table, whatever the planner believes about it."""
 
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import pytest
@@ -47,20 +48,22 @@ class Explaining:
         self.scans = []
 
     def query(self, sql, params=None):
-        measured = sql
-        if isinstance(sql, Repeated):
-            # The plan that counts is the one that the connection has cached.
-            self.rehearse(sql, params)
-            measured = sql.execute
-        explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {measured}"
-        [([explained],)] = self.rehearse(explain, params)
-        self.scans += scans_in(explained["Plan"])
+        # The plan that counts is the one that the connection has cached.
+        with self.rehearsal():
+            self.db.query(sql, params)
+        with self.rehearsal():
+            for step in sql if isinstance(sql, tuple) else [sql]:
+                measured = step.execute if isinstance(step, Repeated) else step
+                explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {measured}"
+                [([explained],)] = self.db.query(explain, params)
+                self.scans += scans_in(explained["Plan"])
         return self.db.query(sql, params)
 
-    def rehearse(self, sql, params):
+    @contextmanager
+    def rehearsal(self):
         self.db.query("BEGIN")
         try:
-            return self.db.query(sql, params)
+            yield
         finally:
             self.db.query("ROLLBACK")
 
@@ -138,7 +141,7 @@ def set_autovacuum(db, enabled):
 
 
 def forget_everything(db):
-    db.query(f"TRUNCATE {', '.join(TABLES)}, django_pgjobs_worker")
+    db.query(f"TRUNCATE {', '.join(TABLES)}, django_pgjobs_worker CASCADE")
     # TRUNCATE resets the row counts, but keeps the statistics of the columns.
     db.query(f"DELETE FROM pg_statistic WHERE starelid = ANY('{{{','.join(TABLES)}}}'::regclass[])")
 

@@ -1,29 +1,20 @@
-"""The tables. Every change of state goes through django_pgjobs.store."""
-
 import json
-from typing import Any, TypeVar
+from typing import Any
 
-from django.db import models, router
+from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils.translation import gettext_lazy as _
 
 from django_pgjobs import payload
 from django_pgjobs.fields import JSONTextField
+from django_pgjobs.models import waits
+from django_pgjobs.models.base import PrimaryQuerySet, QueueMeta
+from django_pgjobs.models.workers import Worker
 from django_pgjobs.states import FINISHED, SUSPECT_AFTER, WAITING, Reason, Status
 from django_pgjobs.store import control
-from django_pgjobs.store.db import DjangoDatabase
 
-M = TypeVar("M", bound=models.Model)
-
-
-class PrimaryQuerySet(models.QuerySet[M]):
-    """Reads from where jobs are written: a replica's view of a queue is out of date."""
-
-    @property
-    def db(self) -> str:
-        chosen: str | None = self._db  # type: ignore[attr-defined]
-        return chosen or router.db_for_write(Job)
+_LIMITED = Q(limited=True)
 
 
 class JobQuerySet(PrimaryQuerySet["Job"]):
@@ -32,14 +23,14 @@ class JobQuerySet(PrimaryQuerySet["Job"]):
         Make failed and cancelled jobs ready, with a fresh budget and their history,
         and scheduled jobs ready now. Leave other jobs alone. Return how many changed.
         """
-        return len(control.requeue(DjangoDatabase(self.db), self._ids()))
+        return len(control.requeue(self._database(), self._ids()))
 
     def cancel(self) -> int:
         """
         Cancel waiting jobs, and have running ones stopped and cancelled. Leave finished
         jobs alone. Return how many changed.
         """
-        return len(control.cancel(DjangoDatabase(self.db), self._ids()))
+        return len(control.cancel(self._database(), self._ids()))
 
     requeue.alters_data = cancel.alters_data = True  # type: ignore[attr-defined]
     # Like delete(), these are not on the manager: all() has to be spelt out.
@@ -49,42 +40,8 @@ class JobQuerySet(PrimaryQuerySet["Job"]):
         return list(self.values_list("pk", flat=True))
 
 
-class Worker(models.Model):
-    """A runworkers process. Its row goes when it exits or is found dead."""
-
-    id = models.TextField(_("ID"), primary_key=True, db_collation="C")
-    hostname = models.TextField(_("host name"))
-    pid = models.IntegerField(_("process ID"))
-    # Comma-separated; empty for all queues.
-    queues = models.TextField(_("queues"), blank=True)
-    processes = models.IntegerField(_("processes"))
-    threads = models.IntegerField(_("threads"))
-    started_at = models.DateTimeField(_("started at"), db_default=Now())
-    heartbeat = models.DateTimeField(_("heartbeat"), db_default=Now())
-    heartbeat_interval = models.FloatField(_("heartbeat interval"))
-    lease = models.FloatField(_("lease"))
-    stopping = models.BooleanField(_("stopping"), db_default=False)
-    lock_key = models.BigIntegerField(_("advisory lock"))
-    # The start time of the server that granted the lock; null behind a pooler.
-    lock_server = models.DateTimeField(_("lock's server"), null=True, blank=True)
-
-    objects = PrimaryQuerySet.as_manager()
-
-    class Meta:
-        verbose_name = _("worker")
-        verbose_name_plural = _("workers")
-        required_db_vendor = "postgresql"
-        base_manager_name = "objects"
-        default_permissions = ("view",)
-        constraints = [
-            models.CheckConstraint(
-                name="pgjobs_worker_lease",
-                condition=Q(heartbeat_interval__gt=0, lease__gt=models.F("heartbeat_interval")),
-            ),
-        ]
-
-    def __str__(self) -> str:
-        return self.id
+def _key(label: Any) -> "models.TextField[str, str]":
+    return models.TextField(label, blank=True, db_default="", db_collation="C")
 
 
 class Job(models.Model):
@@ -153,13 +110,41 @@ class Job(models.Model):
     # The columns of the job to insert, so that ending this one needs no task code.
     on_failure_json = JSONTextField(_("on failure"), null=True, blank=True)
 
+    # Whether it has any of the four keys. If so, it waits as blocked, and is never ready.
+    limited = models.BooleanField(_("limited"), db_default=False)
+    # Empty rather than null, as rows of keys are compared.
+    rate_key = _key(_("rate key"))
+    concurrency_key = _key(_("concurrency key"))
+    order_key = _key(_("order key"))
+    unique_key = _key(_("unique key"))
+    concurrency_limit = models.IntegerField(_("concurrency limit"), null=True, blank=True)
+    rate_limit = models.IntegerField(_("rate limit"), null=True, blank=True)
+    rate_period = models.FloatField(_("rate period"), null=True, blank=True)
+    # What a duplicate finds it by. Its first claim clears this for good, so that no return
+    # to the queue can collide with a newer job.
+    twin_key = models.UUIDField(null=True, editable=False)
+    debounce_until = models.DateTimeField(_("pushed back until at most"), null=True, blank=True)
+
+    # Whether it has a dependency that is not yet met.
+    awaiting = models.BooleanField(_("awaiting dependencies"), db_default=False)
+    # Whether its dependents have yet to learn how it ended.
+    awaited = models.BooleanField(db_default=False, editable=False)
+    batch = models.ForeignKey(
+        "django_pgjobs.JobBatch",
+        models.DO_NOTHING,
+        verbose_name=_("batch"),
+        related_name="jobs",
+        null=True,
+        blank=True,
+        db_constraint=False,
+        db_index=False,
+    )
+
     objects = JobQuerySet.as_manager()
 
-    class Meta:
+    class Meta(QueueMeta):
         verbose_name = _("job")
         verbose_name_plural = _("jobs")
-        required_db_vendor = "postgresql"
-        base_manager_name = "objects"
         default_permissions = ("view", "change", "delete")
         permissions = [("requeue_job", "Can requeue job"), ("cancel_job", "Can cancel job")]
         # No index names a column that a heartbeat writes, so that heartbeats are HOT updates.
@@ -192,8 +177,44 @@ class Job(models.Model):
                 fields=["status", "finished_at"],
                 condition=Q(finished_at__isnull=False),
             ),
+            # A job without flow control is in none of the rest.
+            models.Index(
+                name="pgjobs_job_gated",
+                fields=[
+                    "queue_name",
+                    "rate_key",
+                    "concurrency_key",
+                    "order_key",
+                    "-priority",
+                    "id",
+                ],
+                condition=_LIMITED & Q(status=Status.BLOCKED, awaiting=False),
+            ),
+            models.Index(
+                name="pgjobs_job_holding",
+                fields=["unique_key"],
+                condition=_LIMITED & Q(status=Status.RUNNING),
+            ),
+            models.Index(
+                name="pgjobs_job_ordered",
+                fields=["order_key", "id"],
+                condition=Q(order_key__gt="", finished_at=None),
+            ),
+            models.Index(
+                name="pgjobs_job_awaited",
+                fields=["finished_at"],
+                condition=Q(awaited=True, finished_at__isnull=False),
+            ),
+            models.Index(
+                name="pgjobs_job_batch",
+                fields=["batch", "status"],
+                condition=Q(batch__isnull=False),
+            ),
         ]
         constraints = [
+            models.UniqueConstraint(
+                name="pgjobs_job_twin", fields=["twin_key"], condition=Q(twin_key__isnull=False)
+            ),
             models.CheckConstraint(
                 name="pgjobs_job_status",
                 condition=(
@@ -212,7 +233,8 @@ class Job(models.Model):
                         Q(status__in=FINISHED, finished_at__isnull=False)
                         | Q(finished_at=None, token=None)
                         & (
-                            Q(status__in=[Status.READY, Status.BLOCKED])
+                            Q(status=Status.READY, limited=False, awaiting=False)
+                            | Q(status=Status.BLOCKED) & (_LIMITED | Q(awaiting=True))
                             | Q(status=Status.SCHEDULED, run_after__isnull=False)
                         )
                     )
@@ -258,61 +280,7 @@ class Job(models.Model):
         """The latest report, with the keys done, total and message."""
         return dict(json.loads(self.progress_json)) if self.progress_json else None
 
-
-class Attempt(models.Model):
-    """A start that did not succeed."""
-
-    id = models.BigAutoField(_("ID"), primary_key=True)
-    job = models.ForeignKey(Job, models.CASCADE, related_name="history", db_index=False)
-    number = models.IntegerField(_("number"))
-    worker_id = models.TextField(_("worker"))
-    started_at = models.DateTimeField(_("started at"))
-    ended_at = models.DateTimeField(_("ended at"))
-    reason = models.TextField(_("reason"), choices=Reason)
-    # Whether it counted toward max_attempts.
-    charged = models.BooleanField(_("charged"))
-    exception = models.TextField(_("exception"))
-    message = models.TextField(_("message"), blank=True)
-    # For a hang or a crash, the Python stack at that moment.
-    traceback = models.TextField(_("traceback"), blank=True)
-    signal = models.SmallIntegerField(_("signal"), null=True, blank=True)
-    peak_memory = models.BigIntegerField(_("peak memory in bytes"), null=True, blank=True)
-
-    objects = PrimaryQuerySet.as_manager()
-
-    class Meta:
-        verbose_name = _("attempt")
-        verbose_name_plural = _("attempts")
-        required_db_vendor = "postgresql"
-        base_manager_name = "objects"
-        default_permissions = ()
-        ordering = ["job_id", "number"]
-        constraints = [
-            models.UniqueConstraint(name="pgjobs_attempt_once", fields=["job", "number"]),
-            models.CheckConstraint(
-                name="pgjobs_attempt_reason", condition=Q(reason__in=Reason.values)
-            ),
-        ]
-
-    def __str__(self) -> str:
-        return f"Attempt {self.number} of job {self.job_id}"
-
-
-class Checkpoint(models.Model):
-    """
-    A job's saved state. Not a column of the job, because a job's own transaction
-    writes it and would then hold the row against heartbeats.
-    """
-
-    job = models.OneToOneField(Job, models.CASCADE, primary_key=True, related_name="checkpoint")
-    state_json = JSONTextField(_("state"))
-
-    objects = PrimaryQuerySet.as_manager()
-
-    class Meta:
-        required_db_vendor = "postgresql"
-        base_manager_name = "objects"
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return f"Checkpoint of job {self.job_id}"
+    @property
+    def waiting_for(self) -> list[str]:
+        """Sentences on what keeps the job from starting now. It takes a few queries."""
+        return waits.explain(self)

@@ -1,0 +1,76 @@
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from django_pgjobs.fields import JSONTextField
+from django_pgjobs.models.base import PrimaryQuerySet, QueueMeta
+from django_pgjobs.models.jobs import Job
+from django_pgjobs.store import ticks
+
+
+class ScheduleQuerySet(PrimaryQuerySet["Schedule"]):
+    """Each of these returns how many schedules it changed."""
+
+    def pause(self) -> int:
+        """Let ticks pass without a job."""
+        return len(ticks.set_paused(self._database(), self._names(), True))
+
+    def resume(self) -> int:
+        return len(ticks.set_paused(self._database(), self._names(), False))
+
+    def run_now(self) -> int:
+        """Enqueue a run besides the ticks, unless it would overlap one that may not be."""
+        return len(ticks.run_now(self._database(), self._names()))
+
+    pause.alters_data = resume.alters_data = True  # type: ignore[attr-defined]
+    run_now.alters_data = run_now.queryset_only = True  # type: ignore[attr-defined]
+    pause.queryset_only = resume.queryset_only = True  # type: ignore[attr-defined]
+
+    def _names(self) -> list[str]:
+        return list(self.values_list("pk", flat=True))
+
+
+class Schedule(models.Model):
+    """A task's `cron`. Workers write it from their code, and only those that declare it tick."""
+
+    name = models.TextField(_("task"), primary_key=True, db_collation="C")
+    # Either an expression or an interval in seconds.
+    expression = models.TextField(_("expression"), blank=True)
+    interval = models.FloatField(_("interval"), null=True, blank=True)
+    time_zone = models.TextField(_("time zone"))
+    catch_up = models.IntegerField(_("missed ticks to catch up"))
+    overlap = models.BooleanField(_("runs may overlap"))
+    # The job to insert, so that running it now needs no task code.
+    job_json = JSONTextField(_("job"))
+
+    paused = models.BooleanField(_("paused"), db_default=False)
+    next_run_at = models.DateTimeField(_("next run"))
+    last_run_at = models.DateTimeField(_("last run"), null=True, blank=True)
+    # It may have been pruned.
+    last_job = models.ForeignKey(
+        Job,
+        models.DO_NOTHING,
+        verbose_name=_("last job"),
+        related_name="+",
+        null=True,
+        blank=True,
+        db_constraint=False,
+        db_index=False,
+    )
+    # The worker whose version of the code this is. While it lives, older ones follow it.
+    declared_by = models.TextField(_("declared by"))
+    # Renewed every minute by each worker that declares it.
+    seen_at = models.DateTimeField(_("last declared at"))
+
+    objects = ScheduleQuerySet.as_manager()
+
+    class Meta(QueueMeta):
+        verbose_name = _("schedule")
+        verbose_name_plural = _("schedules")
+        default_permissions = ("view",)
+        permissions = [
+            ("pause_schedule", "Can pause and resume schedule"),
+            ("run_schedule", "Can run schedule now"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name

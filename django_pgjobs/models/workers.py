@@ -1,0 +1,42 @@
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Now
+from django.utils.translation import gettext_lazy as _
+
+from django_pgjobs.models.base import PrimaryQuerySet, QueueMeta
+
+
+class Worker(models.Model):
+    """A runworkers process. Its row goes when it exits or is found dead."""
+
+    id = models.TextField(_("ID"), primary_key=True, db_collation="C")
+    hostname = models.TextField(_("host name"))
+    pid = models.IntegerField(_("process ID"))
+    # Comma-separated; empty for all queues.
+    queues = models.TextField(_("queues"), blank=True)
+    processes = models.IntegerField(_("processes"))
+    threads = models.IntegerField(_("threads"))
+    started_at = models.DateTimeField(_("started at"), db_default=Now())
+    heartbeat = models.DateTimeField(_("heartbeat"), db_default=Now())
+    heartbeat_interval = models.FloatField(_("heartbeat interval"))
+    lease = models.FloatField(_("lease"))
+    stopping = models.BooleanField(_("stopping"), db_default=False)
+    lock_key = models.BigIntegerField(_("advisory lock"))
+    # The start time of the server that granted the lock; null behind a pooler.
+    lock_server = models.DateTimeField(_("lock's server"), null=True, blank=True)
+
+    objects = PrimaryQuerySet.as_manager()
+
+    class Meta(QueueMeta):
+        verbose_name = _("worker")
+        verbose_name_plural = _("workers")
+        default_permissions = ("view",)
+        constraints = [
+            models.CheckConstraint(
+                name="pgjobs_worker_lease",
+                condition=Q(heartbeat_interval__gt=0, lease__gt=models.F("heartbeat_interval")),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.id

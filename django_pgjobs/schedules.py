@@ -1,0 +1,47 @@
+"""The schedules that this process's code and settings declare."""
+
+import logging
+from collections.abc import Iterator
+
+from django.conf import settings
+
+from django_pgjobs import keys, registry
+from django_pgjobs.backend import PostgresBackend
+from django_pgjobs.compat import InvalidTask
+from django_pgjobs.conf import get_config
+from django_pgjobs.exceptions import PayloadError
+from django_pgjobs.flow import Cron
+from django_pgjobs.plans import Plan, options_of, plan_for
+from django_pgjobs.store.ticks import Declaration
+
+logger = logging.getLogger("django_pgjobs")
+
+
+def declared() -> Iterator[Declaration]:
+    for task in (*registry.declared(), *registry.plain()):
+        try:
+            cron = options_of(task, get_config()).cron
+            if cron and isinstance(task.get_backend(), PostgresBackend):
+                yield declaration(plan_for(task), cron)
+        except (InvalidTask, PayloadError) as error:
+            # One bad entry in OVERRIDES must not keep a worker from its other jobs.
+            logger.error("A schedule is left out. %s", error)
+
+
+def declaration(plan: Plan, cron: Cron) -> Declaration:
+    # Without the middleware, as a tick has no caller whose context it could carry.
+    job = plan.prepare(cron.args or (), cron.kwargs or {}, hooks=False)
+    catch_up = 1 if cron.catch_up is None else cron.catch_up
+    template = job.template._replace(run_at=None, run_in=None)
+    if catch_up > 1 and not (cron.overlap or template.unique_key):
+        # Missed ticks are enqueued together, and have to take turns.
+        template = template._replace(unique_key=keys.shorten(plan.name))
+    return Declaration(
+        name=plan.name,
+        expression=cron.when if isinstance(cron.when, str) else "",
+        interval=cron.when if isinstance(cron.when, float) else None,
+        time_zone=str(cron.tz or settings.TIME_ZONE or "UTC"),
+        catch_up=catch_up,
+        overlap=bool(cron.overlap),
+        job_json=template.for_later(job.arguments_json, job.meta_json),
+    )

@@ -1,0 +1,97 @@
+"""Open and finish batches. Ending a member does nothing for its batch: a pass finds it done."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from django_pgjobs.store.db import Database
+from django_pgjobs.store.enqueue import insert_stored
+from django_pgjobs.store.prepared import Repeated
+from django_pgjobs.store.steps import note, noted
+
+
+class Finishing(NamedTuple):
+    finished: int
+    # Whether a cancelled batch is still open.
+    cancelling: bool
+
+
+_OPEN = "FROM django_pgjobs_jobbatch batch WHERE finished_at IS NULL"
+ANY_OPEN = f"(SELECT id {_OPEN} ORDER BY finished_at LIMIT 1) IS NOT NULL"
+
+_CREATE = """
+INSERT INTO django_pgjobs_jobbatch
+    (id, description, on_success_json, on_failure_json, on_finish_json)
+VALUES (%(id)s, %(description)s, %(on_success)s, %(on_failure)s, %(on_finish)s)
+ON CONFLICT DO NOTHING
+"""
+# Many can add at once, and the batch cannot finish until each has committed.
+_HOLD_OPEN = f"SELECT 1 {_OPEN} AND id = %(id)s AND cancelled_at IS NULL FOR KEY SHARE"
+
+
+def _has_member(*statuses: str) -> str:
+    return f"""(
+        SELECT 1 FROM django_pgjobs_job
+        WHERE batch_id = batch.id AND status IN ('{"', '".join(statuses)}') LIMIT 1
+    ) IS NOT NULL"""
+
+
+_UNFINISHED = _has_member("blocked", "ready", "running", "scheduled")
+_DONE = f"SELECT id {_OPEN} AND NOT {_UNFINISHED} LIMIT %(limit)s::int8 FOR UPDATE SKIP LOCKED"
+_LOCK_DONE = Repeated(note(f"ARRAY({_DONE})"))
+# Each callback goes in with the statement that clears it, so a batch that a requeue has
+# reopened repeats none.
+_FINISH = Repeated(f"""
+WITH done AS MATERIALIZED (
+    SELECT
+        *, cancelled_at IS NULL AND pruned_failed + pruned_cancelled = 0
+            AND NOT {_has_member("cancelled", "failed")} AS succeeded
+    FROM django_pgjobs_jobbatch batch WHERE id = ANY({noted("uuid[]")}) AND NOT {_UNFINISHED}
+), callback AS (
+    SELECT document FROM done, unnest(ARRAY[
+        CASE WHEN succeeded THEN on_success_json ELSE on_failure_json END, on_finish_json
+    ]) document
+), inserted AS (
+    {insert_stored("callback", "document")}
+), finished AS (
+    UPDATE django_pgjobs_jobbatch SET
+        finished_at = statement_timestamp(), on_finish_json = NULL,
+        on_success_json = CASE WHEN id IN (SELECT id FROM done WHERE NOT succeeded)
+            THEN on_success_json END,
+        on_failure_json = NULL
+    WHERE id = ANY(ARRAY(SELECT id FROM done))
+)
+SELECT (SELECT count(*) FROM done), EXISTS (SELECT {_OPEN} AND cancelled_at IS NOT NULL)
+""")
+
+_PRUNE = """
+DELETE FROM django_pgjobs_jobbatch WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM django_pgjobs_jobbatch batch
+    WHERE finished_at < now() - %(age)s * interval '1s'
+        AND (SELECT 1 FROM django_pgjobs_job WHERE batch_id = batch.id LIMIT 1) IS NULL
+    ORDER BY finished_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+))
+RETURNING 1
+"""
+
+
+def create(db: Database, batch_id: str, description: str, callbacks: Mapping[str, str]) -> None:
+    """Insert a batch, unless it is there."""
+    params = {"id": batch_id, "description": description}
+    db.query(
+        _CREATE, dict.fromkeys(("on_success", "on_failure", "on_finish")) | params | {**callbacks}
+    )
+
+
+def hold_open(db: Database, batch_id: str) -> bool:
+    """Keep a batch from finishing until this transaction ends. Return False if it is closed."""
+    return bool(db.query(_HOLD_OPEN, {"id": batch_id}))
+
+
+def finish(db: Database, limit: int) -> Finishing:
+    """Finish the batches whose members have all ended, and enqueue their callbacks."""
+    return Finishing(*db.query((_LOCK_DONE, _FINISH), {"limit": limit})[0])
+
+
+def prune(db: Database, age: float, limit: int) -> int:
+    """Delete batches that finished over `age` seconds ago, once their members are gone."""
+    return len(db.query(_PRUNE, {"age": age, "limit": limit}))

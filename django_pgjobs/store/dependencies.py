@@ -1,0 +1,171 @@
+"""
+Make jobs wait for others, and release them.
+
+Ending a job does nothing for its dependents. Instead a pass marks each parent as awaited, and
+finds it again by that mark once it has ended. So it makes no difference which commits first.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from django_pgjobs.store.db import Database, integers
+from django_pgjobs.store.enqueue import INSERT_HANDLERS
+from django_pgjobs.store.fence import DUE
+from django_pgjobs.store.prepared import Repeated
+from django_pgjobs.store.steps import PARENT_LOCKS, RELEASE_LOCK, note, noted
+
+
+class Release(NamedTuple):
+    settled: int
+    failed: list[int]
+    # The first dependency that was still to be looked at.
+    first_due: int | None
+    # False if another worker was at it.
+    had_turn: bool
+
+
+ANY_OPEN = """(
+    SELECT id FROM django_pgjobs_dependency WHERE state IN ('due', 'waiting')
+    ORDER BY state, id LIMIT 1
+) IS NOT NULL"""
+
+# The pruner cannot see this transaction's dependencies. A lock on a parent would tell it, but
+# also keep an unfinished one from being claimed. So for those, a lock names the current minute,
+# and nothing that ends from then on is pruned while it is held.
+_HOLD_PARENTS = (
+    f"SELECT pg_advisory_xact_lock_shared({PARENT_LOCKS}, div(extract(epoch FROM now()), 60)::int)",
+    """
+    SELECT count(*) FROM (
+        SELECT FROM django_pgjobs_job
+        WHERE id = ANY(%(ids)s::int8[]) AND finished_at IS NOT NULL FOR KEY SHARE
+    ) held
+    """,
+    "SELECT id || '-' || secret, id FROM django_pgjobs_job WHERE id = ANY(%(ids)s::int8[])",
+)
+HELD_SINCE = f"""(
+    SELECT to_timestamp(min(objid::int8) * 60 - 1) FROM pg_locks
+    WHERE locktype = 'advisory' AND objsubid = 2 AND classid = {PARENT_LOCKS}
+)"""
+
+_LINK = """
+INSERT INTO django_pgjobs_dependency (job_id, parent_id, state)
+SELECT job_id, nullif(parent_id, 0), 'due'
+FROM unnest(%(jobs)s::int8[], %(parents)s::int8[]) link (job_id, parent_id)
+"""
+
+# One worker at a time, or two could each meet one of a job's last two dependencies and leave it.
+_TAKE_TURN = Repeated(note(f"pg_try_advisory_xact_lock({RELEASE_LOCK}, 0)"))
+_HAS_TURN = noted("bool")
+
+_WAITING_FOR = "FROM django_pgjobs_dependency WHERE parent_id = parent.id AND state = 'waiting'"
+# A mark comes off only once none of its dependencies waits, which is in the pass after.
+_HEAR_PARENTS = Repeated(f"""
+WITH parents AS MATERIALIZED (
+    SELECT id, ctid AS location FROM django_pgjobs_job
+    WHERE awaited AND finished_at IS NOT NULL AND {_HAS_TURN}
+    ORDER BY finished_at LIMIT %(limit)s::int8 FOR NO KEY UPDATE SKIP LOCKED
+), heard AS (
+    UPDATE django_pgjobs_dependency SET state = 'due' WHERE ctid = ANY(ARRAY(
+        SELECT edge.ctid FROM parents parent, LATERAL (
+            SELECT ctid {_WAITING_FOR} FOR NO KEY UPDATE SKIP LOCKED
+        ) edge LIMIT %(limit)s::int8
+    ))
+)
+UPDATE django_pgjobs_job SET awaited = false WHERE ctid = ANY(ARRAY(
+    SELECT location FROM parents parent WHERE (SELECT 1 {_WAITING_FOR} LIMIT 1) IS NULL
+))
+""")
+
+_DUE = f"""
+due AS MATERIALIZED (
+    SELECT id, job_id, parent_id FROM django_pgjobs_dependency WHERE state = 'due' AND {_HAS_TURN}
+    ORDER BY state, id LIMIT %(limit)s::int8 FOR NO KEY UPDATE SKIP LOCKED
+)
+"""
+
+_MARK_PARENTS = Repeated(f"""
+WITH {_DUE}, unfinished AS MATERIALIZED (
+    SELECT due.id, parent_id, awaited FROM due, LATERAL (
+        SELECT awaited FROM django_pgjobs_job WHERE id = due.parent_id AND finished_at IS NULL
+        FOR NO KEY UPDATE SKIP LOCKED
+    ) parent
+), marked AS (
+    UPDATE django_pgjobs_job SET awaited = true
+    WHERE id = ANY(ARRAY(SELECT parent_id FROM unfinished WHERE NOT awaited))
+)
+UPDATE django_pgjobs_dependency SET state = 'waiting'
+WHERE id = ANY(ARRAY(SELECT id FROM unfinished))
+""")
+
+_PARENT = "SELECT status FROM django_pgjobs_job WHERE id = due.parent_id"
+# A parent that did not succeed stays locked until its dependent has failed. So a requeue of it
+# comes either before, or after and finds the dependent to revive.
+_SETTLE = Repeated(f"""
+WITH {_DUE}, judged AS MATERIALIZED (
+    SELECT due.*, CASE
+        WHEN parent_id IS NULL THEN 'succeeded'
+        WHEN ({_PARENT}) IS NULL THEN 'deleted'
+        ELSE ({_PARENT} AND finished_at IS NOT NULL FOR SHARE SKIP LOCKED)
+    END AS outcome
+    FROM due
+), settled AS MATERIALIZED (
+    SELECT judged.*, outcome = 'succeeded' AS met FROM judged, LATERAL (
+        SELECT FROM django_pgjobs_job WHERE id = judged.job_id AND outcome IS NOT NULL
+        FOR NO KEY UPDATE SKIP LOCKED
+    ) dependent
+), recorded AS (
+    UPDATE django_pgjobs_dependency
+    SET state = CASE WHEN id IN (SELECT id FROM settled WHERE met) THEN 'met' ELSE 'broken' END
+    WHERE id = ANY(ARRAY(SELECT id FROM settled))
+), changed AS (
+    UPDATE django_pgjobs_job SET
+        status = 'failed', finished_at = statement_timestamp(), twin_key = NULL,
+        reason = 'dependency', message = (
+            SELECT jsonb_object_agg(job_id, format(
+                'It did not run, as job %%s, which it depends on, %%s.', parent_id,
+                CASE outcome WHEN 'failed' THEN outcome ELSE 'was ' || outcome END
+            ))
+            FROM settled WHERE NOT met
+        ) ->> id::text
+    WHERE id = ANY(ARRAY(SELECT job_id FROM settled WHERE NOT met)) AND status = 'blocked'
+    RETURNING *
+), {INSERT_HANDLERS}, released AS (
+    UPDATE django_pgjobs_job SET awaiting = false, status = CASE
+        WHEN finished_at IS NOT NULL THEN status
+        WHEN run_after > statement_timestamp() THEN 'scheduled' ELSE {DUE}
+    END
+    WHERE id = ANY(ARRAY(
+        SELECT job_id FROM (
+            SELECT job_id, count(*) AS newly_met FROM settled GROUP BY job_id HAVING bool_and(met)
+        ) dependent
+        WHERE (
+            SELECT 1 FROM django_pgjobs_dependency
+            WHERE job_id = dependent.job_id AND state IN ('due', 'waiting', 'broken')
+            OFFSET newly_met LIMIT 1
+        ) IS NULL
+    ))
+)
+SELECT
+    (SELECT count(*) FROM settled), ARRAY(SELECT id FROM changed), (SELECT min(id) FROM due),
+    {_HAS_TURN}
+""")
+
+
+def hold_parents(db: Database, ids: Collection[int]) -> dict[str, int]:
+    """Keep jobs from being pruned until this transaction ends. Return their ids by result id."""
+    return dict(db.query(_HOLD_PARENTS, {"ids": integers(ids)}))
+
+
+def link(db: Database, parents: Mapping[int, Sequence[int | None]]) -> None:
+    """Record each job's parents. None stands for one that succeeded and was pruned."""
+    params = {
+        "jobs": integers(job_id for job_id, each in parents.items() for _ in each),
+        "parents": integers(parent or 0 for each in parents.values() for parent in each),
+    }
+    db.query(_LINK, params)
+
+
+def release(db: Database, limit: int) -> Release:
+    """Release the jobs whose parents have all succeeded, and fail those with one that did not."""
+    steps = (_TAKE_TURN, _HEAR_PARENTS, _MARK_PARENTS, _SETTLE)
+    return Release(*db.query(steps, {"limit": limit})[0])

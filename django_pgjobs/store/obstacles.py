@@ -1,0 +1,43 @@
+"""Read what keeps one job from starting."""
+
+from typing import NamedTuple
+
+from django_pgjobs.store import limits
+from django_pgjobs.store.db import Database
+from django_pgjobs.store.queues import PAUSED
+
+PARENTS_SHOWN = 10
+
+
+class Obstacles(NamedTuple):
+    paused: bool
+    parents: list[int]
+    ahead: int | None
+    twin: int | None
+    concurrency_room: int | None
+    rate_room: int | None
+
+
+_FIND = f"""
+WITH {limits.HELD}
+SELECT
+    queue_name = ANY({PAUSED}),
+    ARRAY(
+        SELECT parent_id FROM django_pgjobs_dependency
+        WHERE job_id = job.id AND state IN ('due', 'waiting', 'broken') AND parent_id IS NOT NULL
+        LIMIT {PARENTS_SHOWN + 1}
+    ),
+    CASE WHEN order_key > '' THEN coalesce(
+        nullif({limits.first_in_order("job.order_key")}, id),
+        (
+            SELECT min(id) FROM django_pgjobs_job
+            WHERE limited AND status = 'running' AND order_key = job.order_key
+        )
+    ) END,
+    {limits.running_twin("job")}, {limits.concurrency_room("job")}, {limits.rate_room("job")}
+FROM django_pgjobs_job job WHERE id = %(id)s
+"""
+
+
+def find(db: Database, job_id: int) -> Obstacles | None:
+    return next((Obstacles(*row) for row in db.query(_FIND, {"id": job_id})), None)

@@ -1,0 +1,27 @@
+"""Pause and resume queues."""
+
+from django_pgjobs.store import notify
+from django_pgjobs.store.db import DjangoDatabase
+
+PAUSED = "ARRAY(SELECT name FROM django_pgjobs_queue WHERE paused_at IS NOT NULL)"
+
+_PAUSE = """
+INSERT INTO django_pgjobs_queue AS queue (name, paused_at) VALUES (%(name)s, statement_timestamp())
+ON CONFLICT (name) DO UPDATE SET paused_at = excluded.paused_at WHERE queue.paused_at IS NULL
+RETURNING name
+"""
+_RESUME = """
+UPDATE django_pgjobs_queue SET paused_at = NULL WHERE name = %(name)s AND paused_at IS NOT NULL
+RETURNING name
+"""
+
+
+def pause(db: DjangoDatabase, name: str) -> bool:
+    """Workers need not be told, as every claim looks."""
+    return bool(db.query(_PAUSE, {"name": name}))
+
+
+def resume(db: DjangoDatabase, name: str) -> bool:
+    if changed := bool(db.query(_RESUME, {"name": name})):
+        notify.send_on_commit(db, notify.BLOCKED)
+    return changed

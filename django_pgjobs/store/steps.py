@@ -1,0 +1,20 @@
+"""
+SQL for transactions of several statements, sent in one message.
+
+A statement's snapshot predates the locks that it takes, so what it reads under them may be out
+of date. One step therefore locks and notes what it got, and a later step decides.
+"""
+
+# The first halves of two-part advisory locks. The bytes spell pgj and a letter.
+KEY_LOCKS = 0x70676A6B
+RELEASE_LOCK = 0x70676A72
+PARENT_LOCKS = 0x70676A70
+
+
+def note(value: str) -> str:
+    """Return a step that keeps a value until the next note, or the transaction's end."""
+    return f"SELECT set_config('pgjobs.note', ({value})::text, true) IS NULL"
+
+
+def noted(type_name: str) -> str:
+    return f"(SELECT current_setting('pgjobs.note'))::{type_name}"

@@ -1,0 +1,59 @@
+"""Schedules with real workers."""
+
+import random
+from datetime import timedelta
+
+from django.db import connection
+
+from django_pgjobs.models import Job, Schedule
+from tests.support.app.models import Entry
+from tests.support.flow_tasks import chime
+from tests.support.waiting import wait_for
+
+
+def scheduled(cron, **more):
+    return {"IMPORTS": [chime.func.__module__], "OVERRIDES": {chime.name: {"cron": cron}}, **more}
+
+
+def test_one_job_for_each_tick_through_kills_and_pruning(commands, side):
+    """Row 43. A trigger keeps the record, as the jobs themselves are pruned."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"""
+            CREATE FUNCTION log_tick() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                INSERT INTO {Entry._meta.db_table} (key, step)
+                VALUES (round(extract(epoch FROM NEW.run_after) / 0.2), 0); RETURN NEW;
+            END $$;
+            CREATE TRIGGER log_tick AFTER INSERT ON django_pgjobs_job
+            FOR EACH ROW EXECUTE FUNCTION log_tick()
+        """)
+        try:
+            settings = scheduled({"when": 0.2, "overlap": True, "catch_up": 1000}, KEEP_SUCCEEDED=0)
+            workers = [
+                commands.start("runworkers", "--processes=1", pgjobs=settings) for _ in range(5)
+            ]
+            wait_for(lambda: all(worker.executors() for worker in workers), "five workers")
+            random.shuffle(workers)
+            for worker in workers:
+                enough = Entry.objects.count() + 6
+                wait_for(lambda enough=enough: Entry.objects.count() >= enough, "more ticks")
+                worker.kill()
+        finally:
+            commands.close()
+            cursor.execute("DROP FUNCTION log_tick CASCADE")
+    ticks = sorted(map(int, Entry.objects.values_list("key", flat=True)))
+    assert ticks == list(range(ticks[0], ticks[0] + len(ticks)))
+    assert Job.objects.count() < len(ticks)
+
+
+def test_schedule_comes_and_goes_with_its_declaration(commands, side):
+    commands.burst(pgjobs=scheduled({"when": " @Yearly ", "args": ["new year"]}))
+    schedule = Schedule.objects.get()
+    assert (schedule.name, schedule.expression) == (chime.name, "0 0 1 1 *")
+    assert not Job.objects.exists()
+    long_ago = schedule.next_run_at - timedelta(days=1000)
+    Schedule.objects.update(next_run_at=long_ago)
+    commands.burst(pgjobs=scheduled(None))
+    assert Schedule.objects.get().next_run_at == long_ago
+    commands.burst(pgjobs=scheduled({"when": "@yearly", "args": ["new year"]}))
+    assert [event.key for event in side.events()] == ["new year"]
+    assert Schedule.objects.get().last_job.status == "succeeded"

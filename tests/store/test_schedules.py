@@ -1,0 +1,126 @@
+from datetime import timedelta
+
+import pytest
+from django.db.models import F
+
+from django_pgjobs import Cron, schedules
+from django_pgjobs.maintenance.scheduler import Scheduler
+from django_pgjobs.models import Job, Schedule, Worker
+from django_pgjobs.options import PARSERS
+from django_pgjobs.plans import plan_for
+from tests.store.flow import drain, in_parallel, take_any, transactions
+from tests.support.flow_tasks import chime
+from tests.support.store import control_connection
+
+# So long that no real tick falls within a test.
+STEP = timedelta(days=365 * 20)
+
+
+def scheduler(db, when=STEP, worker="one", task=chime, **options):
+    Worker.objects.get_or_create(
+        id=worker, pid=1, processes=1, threads=1, heartbeat_interval=1, lease=10, lock_key=1
+    )
+    made = Scheduler(db, worker)
+    made.declare([schedules.declaration(plan_for(task), PARSERS["cron"](Cron(when, **options)))])
+    made.run_once()
+    return made
+
+
+def miss(ticks, step=STEP):
+    Schedule.objects.update(next_run_at=F("next_run_at") - ticks * step)
+
+
+@pytest.mark.parametrize(
+    ("missed", "catch_up", "runs"),
+    [(1, None, 1), (100, None, 1), (100, 0, 0), (2, 3, 2), (9, 3, 3)],
+)
+def test_missed_ticks_are_caught_up_as_told(control, missed, catch_up, runs):
+    """Row 44."""
+    one = scheduler(control, "@yearly", catch_up=catch_up, tz="UTC", args=["a"])
+    following = Schedule.objects.get().next_run_at
+    Schedule.objects.update(next_run_at=following.replace(year=following.year - missed))
+    assert [one.run_once(), one.run_once()] == [runs, 0]
+    jobs = Job.objects.order_by("pk")
+    assert [job.run_after.year - following.year for job in jobs] == list(range(-runs, 0))
+    assert Schedule.objects.get().next_run_at == following
+    assert len(take_any(control)) == min(runs, 1)
+
+
+def test_racing_schedulers_tick_once(control):
+    scheduler(control, overlap=True)
+
+    def race(number):
+        with control_connection() as db:
+            return scheduler(db, overlap=True).run_once()
+
+    for _ in range(5):
+        miss(1)
+        in_parallel(4, race)
+    assert Job.objects.count() == 5
+
+
+@pytest.mark.parametrize(("overlap", "runs"), [(None, 0), (True, 1)])
+def test_tick_is_skipped_while_the_last_run_is_unfinished(control, overlap, runs):
+    one = scheduler(control, overlap=overlap)
+    miss(1)
+    assert one.run_once() == 1
+    miss(1)
+    assert one.run_once() == runs
+    assert Schedule.objects.all().run_now() == runs
+    drain(control)
+    assert one.run_once() == 0
+    assert Schedule.objects.all().run_now() == 1
+    assert Schedule.objects.get().last_job.status == "ready"
+
+
+def test_paused_schedule_lets_ticks_pass_and_stays_paused_through_a_deploy(control):
+    scheduler(control)
+    assert [Schedule.objects.all().pause() for _ in range(2)] == [1, 0]
+    miss(1)
+    newer = scheduler(control, worker="two", args=["changed"])
+    assert Schedule.objects.all().resume() == 1
+    assert newer.run_once() == 0
+    assert not Job.objects.exists()
+
+
+def test_rolling_deploy_follows_the_newest_worker_that_lives(control):
+    old = scheduler(control, worker="old", args=["old"], overlap=True)
+    miss(1)
+    new = scheduler(control, worker="new", args=["new"], overlap=True)
+    miss(1)
+    assert [old.run_once(), new.run_once()] == [1, 0]
+    Worker.objects.filter(pk="new").delete()
+    miss(1)
+    assert old.run_once() == 1
+    assert [job.args for job in Job.objects.order_by("pk")] == [["new"], ["new"], ["old"]]
+
+
+def test_locked_schedule_stalls_nobody_and_loses_no_tick(control):
+    one = scheduler(control)
+    miss(1)
+    with transactions() as begin:
+        holder = begin(Schedule.objects.all().pause)
+        assert holder.value == 1
+        assert one.run_once() == 0
+        holder.end(commit=False)
+    assert one.run_once() == 1
+
+
+def test_row_of_a_removed_schedule_goes_after_a_month(control):
+    scheduler(control)
+    for days, left in ((29, 1), (2, 0)):
+        Schedule.objects.update(seen_at=F("seen_at") - timedelta(days=days))
+        other = Scheduler(control, "other")
+        other.declare([])
+        other.run_once()
+        assert Schedule.objects.count() == left
+
+
+def test_tick_carries_the_tasks_options(control):
+    task = chime.using(queue_name="q", concurrency=2, unique=True, meta={"é": 1}, expires=60)
+    scheduler(control, task=task, kwargs={"name": "100% \0 é"})
+    assert Schedule.objects.all().run_now() == 1
+    job = Job.objects.get()
+    assert (job.kwargs, job.meta) == ({"name": "100% \0 é"}, {"é": 1})
+    assert (job.queue_name, job.status, job.concurrency_limit) == ("q", "blocked", 2)
+    assert job.expires_at > job.enqueued_at
