@@ -1,0 +1,224 @@
+"""The state of each queue and worker, at a cost that does not grow with the job table."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from django.db import transaction
+
+from django_pgjobs.conf import get_config
+from django_pgjobs.states import SUSPECT_AFTER
+from django_pgjobs.store import reap
+from django_pgjobs.store.db import DjangoDatabase
+from django_pgjobs.store.queues import PAUSED
+from django_pgjobs.store.reply import Row
+
+# The most rows read from one index. Where the index is led by queue, the queues share them.
+CAP = 20_000
+MIN_SHARE = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Depth:
+    """A number of jobs. If it is capped, there may be more."""
+
+    count: int = 0
+    capped: bool = False
+
+    def __add__(self, other: "Depth") -> "Depth":
+        return Depth(self.count + other.count, self.capped or other.capped)
+
+    def __str__(self) -> str:
+        return f"{self.count:,}{'+' if self.capped else ''}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QueueState:
+    name: str
+    ready: Depth
+    # Jobs under a limit, whether or not it has room, and jobs that await dependencies.
+    blocked: Depth
+    scheduled: Depth
+    running: Depth
+    # Seconds since the longest-waiting job became due, among those counted and the first of each
+    # priority. None if the queue has no work: no job that is due and has its dependencies met.
+    oldest_wait: float | None
+    paused: bool
+    # Those that are alive, serve this queue and are not shutting down.
+    workers: int
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerState:
+    id: str
+    hostname: str
+    pid: int
+    # Empty for all queues.
+    queues: list[str]
+    slots: int
+    stopping: bool
+    pooled: bool
+    heartbeat_age: float
+    alive: bool
+
+    def serves(self, queue: str) -> bool:
+        return self.alive and not self.stopping and (not self.queues or queue in self.queues)
+
+
+_READY = f"status = 'ready' AND losses < {SUSPECT_AFTER}"
+_GATED = "limited AND status = 'blocked' AND NOT awaiting"
+_DUE_SINCE = "greatest(enqueued_at, run_after, attempted_at)"
+_WAIT = "date_part('epoch', statement_timestamp() - min(since))"
+
+
+def _per_queue(condition: str, lane: list[str], order: str) -> str:
+    """Hop from each lane's first job to the next lane's, then count each queue's share."""
+    keys = ", ".join(lane)
+    head = f"""(
+        SELECT {keys}, {_DUE_SINCE} AS since FROM django_pgjobs_job WHERE {condition} AND {{}}
+        ORDER BY {order} LIMIT 1
+    )"""
+    following = f"({keys}) > ({', '.join(f'lane.{key}' for key in lane)})"
+    return f"""
+    WITH RECURSIVE lane AS (
+        {head.format("true")}
+        UNION ALL SELECT head.* FROM lane, LATERAL {head.format(following)} head
+    ), queue AS (
+        SELECT queue_name AS name, min(since) AS head_since,
+            greatest(%(cap)s / count(*) OVER (), %(min_share)s) AS share
+        FROM lane GROUP BY queue_name
+    )
+    SELECT name, least(jobs, share), jobs > share, wait FROM queue, LATERAL (
+        SELECT count(*) AS jobs, {_WAIT} AS wait FROM (
+            SELECT least({_DUE_SINCE}, head_since) AS since FROM django_pgjobs_job
+            WHERE {condition} AND queue_name = name ORDER BY {order} LIMIT share + 1
+        ) job
+    ) counted
+    """
+
+
+def _across_queues(rows: str) -> str:
+    """Group the first rows of an index that is not led by queue. A null queue marks a cut."""
+    return f"""
+    WITH job (queue_name, since) AS MATERIALIZED ({rows} LIMIT %(cap)s)
+    SELECT queue_name, count(*), false, {_WAIT} FROM job
+    WHERE queue_name IS NOT NULL GROUP BY queue_name
+    UNION ALL SELECT NULL, 0, true, NULL FROM job HAVING count(*) = %(cap)s
+    """
+
+
+# Each gives rows of a queue, a count, whether that is capped, and the oldest wait.
+_COUNTS = [
+    ("ready", _per_queue(_READY, ["queue_name", "priority"], "queue_name, priority, id")),
+    (
+        "ready",
+        _across_queues(f"""
+        SELECT queue_name, {_DUE_SINCE} FROM django_pgjobs_job
+        WHERE status = 'ready' AND losses >= {SUSPECT_AFTER} ORDER BY priority DESC, id
+        """),
+    ),
+    ("blocked", _per_queue(_GATED, ["queue_name"], "queue_name, rate_key, concurrency_key")),
+    (
+        "blocked",
+        # A job counts at the first of its open dependencies.
+        _across_queues("""
+        SELECT CASE WHEN first THEN (
+            SELECT queue_name FROM django_pgjobs_job
+            WHERE id = job_id AND awaiting AND status = 'blocked'
+        ) END, NULL::timestamptz
+        FROM (
+            SELECT job_id, row_number() OVER (PARTITION BY job_id) = 1 AS first FROM (
+                SELECT job_id FROM django_pgjobs_dependency WHERE state IN ('due', 'waiting')
+                ORDER BY state, id LIMIT %(cap)s
+            ) open
+        ) dependency
+        """),
+    ),
+    (
+        "scheduled",
+        # With no worker to promote it, a job that is due stays scheduled.
+        _across_queues(f"""
+        SELECT queue_name,
+            CASE WHEN run_after <= statement_timestamp() AND NOT awaiting THEN {_DUE_SINCE} END
+        FROM django_pgjobs_job WHERE status = 'scheduled' ORDER BY run_after
+        """),
+    ),
+    (
+        "running",
+        _across_queues("""
+        SELECT queue_name, NULL::timestamptz FROM django_pgjobs_job
+        WHERE status = 'running' ORDER BY id
+        """),
+    ),
+]
+
+_WORKERS = """
+SELECT
+    id, hostname, pid, string_to_array(queues, ','), processes * threads, stopping,
+    lock_server IS NULL, greatest(date_part('epoch', statement_timestamp() - heartbeat), 0), lease
+FROM django_pgjobs_worker ORDER BY id
+"""
+
+_INDEXES_ONLY = """
+SELECT set_config(name, 'off', true)
+FROM unnest('{enable_seqscan,enable_bitmapscan,enable_incremental_sort,jit}'::text[]) name
+"""
+
+
+@dataclass(slots=True)
+class _Tally:
+    depths: defaultdict[str, Depth] = field(default_factory=lambda: defaultdict(Depth))
+    waits: list[float] = field(default_factory=list)
+
+
+def queues(db: DjangoDatabase) -> list[QueueState]:
+    """
+    Describe, by name, each queue that has unfinished jobs, is paused, is named by a live worker
+    or is in PGJOBS["QUEUES"].
+    """
+    with indexes_only(db):
+        params = {"cap": CAP, "min_share": MIN_SHARE}
+        counts: list[Row] = [(s, *row) for s, sql in _COUNTS for row in db.query(sql, params)]
+        [(paused,)] = db.query(f"SELECT {PAUSED}")
+    live = [worker for worker in workers(db) if worker.alive]
+    names = {*paused, *get_config().queues, *(name for worker in live for name in worker.queues)}
+    names |= {name for _, name, *_ in counts if name is not None}
+    tallies = {name: _Tally() for name in sorted(names)}
+    for status, name, count, capped, wait in counts:
+        for tally in tallies.values() if name is None else [tallies[name]]:
+            tally.depths[status] += Depth(count, capped)
+            if wait is not None:
+                tally.waits.append(max(wait, 0.0))
+    return [
+        QueueState(
+            name=name,
+            ready=tally.depths["ready"],
+            blocked=tally.depths["blocked"],
+            scheduled=tally.depths["scheduled"],
+            running=tally.depths["running"],
+            oldest_wait=max(tally.waits, default=None),
+            paused=name in paused,
+            workers=sum(worker.serves(name) for worker in live),
+        )
+        for name, tally in tallies.items()
+    ]
+
+
+def workers(db: DjangoDatabase) -> list[WorkerState]:
+    """Describe each worker. One is alive if it has its lock and a heartbeat within its lease."""
+    gone = {worker.id for worker in reap.silent_workers(db) if worker.lock_gone}
+    rows: list[Row] = [
+        (*row, age, age <= lease and row[0] not in gone) for *row, age, lease in db.query(_WORKERS)
+    ]
+    return [WorkerState(*row) for row in rows]
+
+
+@contextmanager
+def indexes_only(db: DjangoDatabase) -> Iterator[None]:
+    """Keep reads on their indexes, whatever stale statistics say. Writes inside are undone."""
+    with transaction.atomic(using=db.connection.alias):
+        db.query(_INDEXES_ONLY)
+        yield
+        # Or the settings would last as long as the caller's transaction.
+        transaction.set_rollback(True, using=db.connection.alias)
