@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from django_pgjobs.maintenance.tallier import Tallier, outcome_of
 from django_pgjobs.states import Ending, Reason, Status, judge
 from django_pgjobs.store import fence, finish, notify, reap, sessions
 from django_pgjobs.store.connection import ControlConnection, ControlError
@@ -54,6 +55,7 @@ class Reaper:
         self.has_more = False
         # How many transactions of condemned workers it has ended.
         self.terminated = 0
+        self._tallier = Tallier(db)
         self._jobs: dict[int, _JobLook] = {}
         # Workers are watched too, as one may hold locks and yet have no job that can be marked.
         self._workers: dict[str, _WorkerLook] = {}
@@ -72,9 +74,19 @@ class Reaper:
         self.has_more = self._first_look(BATCH if first_looks else 0)
         self._discard_if_disturbed()
         reaped = self._second_look()
+        self._tally(reaped)
         dues = [look.due for look in self._jobs.values()] + [w.due for w in self._workers.values()]
         self.due = 0 if self.has_more else min([self.due, *dues])
         return reaped
+
+    def _tally(self, reaped: list[Reaped]) -> None:
+        """Count at once, as reapjobs may be about to exit."""
+        for job, ending, status in reaped:
+            outcome = outcome_of(status, charged=judge(job.budget, ending).charged)
+            self._tallier.count_untimed(job.queue_name, job.task_name, outcome, ending.reason.value)
+        if reaped or time.monotonic() >= self._tallier.due:
+            with suppress(ControlError):
+                self._tallier.run_once()
 
     def _discard_if_disturbed(self) -> None:
         """Silence proves nothing over a time when heartbeats might not have got through."""

@@ -404,6 +404,32 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Tally",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("start", models.DateTimeField()),
+                ("span", models.IntegerField()),
+                ("queue_name", models.TextField(db_collation="C")),
+                ("task_name", models.TextField(db_collation="C")),
+                ("outcome", models.TextField(db_collation="C")),
+                ("reason", models.TextField(blank=True, db_collation="C")),
+                ("count", models.BigIntegerField()),
+                ("durations", django_pgjobs.fields.CountsField()),
+                ("duration_sum", models.DecimalField(decimal_places=6, max_digits=30)),
+                ("waits", django_pgjobs.fields.CountsField()),
+                ("wait_sum", models.DecimalField(decimal_places=6, max_digits=30)),
+                ("wait_max", models.FloatField()),
+            ],
+            options={
+                "verbose_name": "tally",
+                "verbose_name_plural": "tallies",
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+                "indexes": [models.Index(fields=["span", "start"], name="pgjobs_tally_period")],
+            },
+        ),
+        migrations.CreateModel(
             name="Worker",
             fields=[
                 (

@@ -4,6 +4,7 @@ from django_pgjobs.models.history import Attempt, Checkpoint
 from django_pgjobs.models.jobs import Job, JobQuerySet
 from django_pgjobs.models.queues import Queue, RateEntry
 from django_pgjobs.models.schedules import Schedule
+from django_pgjobs.models.tallies import Tally
 from django_pgjobs.models.workers import Worker
 from django_pgjobs.models.workflows import Dependency, JobBatch
 
@@ -17,5 +18,6 @@ __all__ = [
     "Queue",
     "RateEntry",
     "Schedule",
+    "Tally",
     "Worker",
 ]

@@ -20,6 +20,8 @@ class SilentWorker(NamedTuple):
 class Suspicion(NamedTuple):
     key: Key
     task_name: str
+    queue_name: str
+    attempt: int
     worker_id: str
     heartbeat_interval: float
     suspected_at: str | None
@@ -52,7 +54,7 @@ _SUSPECT = f"""
     status = 'running' AND ({_STALE} OR worker_id = ANY(%(lockless)s::text[]) OR {overdue()})
 """
 _EVIDENCE = f"""
-    id, token, task_name, worker_id, heartbeat_interval, suspected_at::text,
+    id, token, task_name, queue_name, attempts, worker_id, heartbeat_interval, suspected_at::text,
     date_part('epoch', now() - heartbeat), {_STALE}, coalesce({overdue()}, false),
     coalesce(heartbeat > locked_at + (timeout + coalesce(paused, 0)) * interval '1s', false),
     timeout,

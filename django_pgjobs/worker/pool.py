@@ -224,6 +224,7 @@ class Pool:
         for job in executor.waiting.values():
             self.recorder.returned(job)
         for job in (*executor.running.values(), *executor.stopped):
+            job.duration = job.duration or self.pauser.job_time() - job.started_at
             self.recorder.ended(job, blame.ending_of(job, executor, death))
         if not executor.thread_ids and not executor.retiring:
             cause = executor.doom or f"it {blame.cause_of(death)}"

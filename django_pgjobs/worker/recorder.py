@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from itertools import accumulate, chain
 
-from django_pgjobs.states import Ending, Status, judge
+from django_pgjobs.maintenance.tallier import Tallier, outcome_of
+from django_pgjobs.states import Ending, Reason, Status, judge
 from django_pgjobs.store import fence, finish, notify, sessions
 from django_pgjobs.store.connection import ControlConnection
 from django_pgjobs.store.reply import Reply
@@ -31,6 +32,7 @@ class Recorder:
     ) -> None:
         self.db = db
         self.journal = journal
+        self.tallier = Tallier(db)
         # Called with the seconds until a job that was put back is due.
         self.on_requeue = on_requeue
         self.on_recorded = on_recorded
@@ -52,7 +54,7 @@ class Recorder:
         self.unknown = self._unknown.append
 
     def committed(self, job: Held) -> None:
-        self.journal.succeeded([job])
+        self._note_successes([job])
         self.on_recorded([job])
 
     def ended(self, job: Held, ending: Ending) -> None:
@@ -73,8 +75,8 @@ class Recorder:
         if self._endings or self._returns or self._unknown or self._dead_sessions:
             return 0
         if self._successes:
-            return self._flushed_at + LINGER if linger else 0
-        return self._locked_until if self._locked else math.inf
+            return min(self._flushed_at + LINGER if linger else 0, self.tallier.due)
+        return min(self._locked_until if self._locked else math.inf, self.tallier.due)
 
     def flush(self) -> None:
         self._flushed_at = time.monotonic()
@@ -95,6 +97,8 @@ class Recorder:
             self._flush_endings()
         if self._unknown:
             self._flush_unknown()
+        if self._flushed_at >= self.tallier.due:
+            self.tallier.run_once()
 
     def send_ahead(self) -> None:
         """Start recording a large batch of successes, and leave its reply for later."""
@@ -126,8 +130,13 @@ class Recorder:
 
     def _settle_successes(self, jobs: list[Held], done: set[fence.Key]) -> None:
         recorded = jobs if len(done) == len(jobs) else [j for j in jobs if j.key in done]
-        self.journal.succeeded(recorded)
+        # First, since a batch that fails to settle is sent again, and would be noted twice.
         self._settle(self._successes, jobs, done)
+        self._note_successes(recorded)
+
+    def _note_successes(self, jobs: list[Held]) -> None:
+        self.journal.succeeded(jobs)
+        self.tallier.count(jobs, "succeeded")
 
     def _flush_endings(self) -> None:
         jobs = self._endings[:ENDING_BATCH]
@@ -140,6 +149,8 @@ class Recorder:
         for job, (key, ending, verdict, *_) in entries.items():
             if status := statuses.get(key):
                 self.journal.ended(job, ending, verdict, status)
+                outcome = outcome_of(status, charged=verdict.charged)
+                self.tallier.count([job], outcome, ending.reason.value)
                 announced = job.unwound and status == verdict.status
                 self._follow_up(job, status, verdict.delay, announced=announced)
         self._settle(self._endings, jobs, statuses)
@@ -151,6 +162,9 @@ class Recorder:
         for job in jobs:
             if status := statuses.get(job.key):
                 self.journal.returned(job, status)
+                if job.snooze is not None:
+                    outcome = "cancelled" if status == Status.CANCELLED else "snoozed"
+                    self.tallier.count([job], outcome)
                 self._follow_up(job, status, job.snooze or 0)
         self._settle(self._returns, jobs, statuses)
         notify.send(self.db)
@@ -161,6 +175,9 @@ class Recorder:
         for job in jobs:
             if status := statuses.get(job.key):
                 self.journal.unknown(job, status)
+                if status == Status.FAILED:
+                    names = job.claim.queue_name, job.claim.task_name
+                    self.tallier.count_untimed(*names, "failed", Reason.UNKNOWN_TASK.value)
                 self._follow_up(job, status, math.inf)
         self._settle(self._unknown, jobs, statuses)
 
@@ -184,6 +201,6 @@ class Recorder:
                 self._locked.append((pending, job))
                 self._locked_until = time.monotonic() + LOCKED_RETRY
             else:
-                self.journal.succeeded([job])
+                self._note_successes([job])
         held = {job for _, job in self._locked[locked:]}
         self.on_recorded([job for job in jobs if job not in held] if held else jobs)

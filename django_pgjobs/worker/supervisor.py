@@ -128,6 +128,7 @@ class Supervisor:
             # With jobs left, the row stays, so that its missing lock speeds their recovery.
             if not any(self.recorder.jobs()):
                 heartbeat.retire(self.db, self.worker.id)
+            self.recorder.tallier.run_once()
         self.db.close()
         self.journal.summarize()
         logger.info("Worker %s has stopped.", self.worker.id)
