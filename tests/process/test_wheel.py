@@ -16,6 +16,17 @@ from tests.support.processes import ROOT
 
 pytestmark = [pytest.mark.long, pytest.mark.xdist_group("wheel")]
 
+PROJECT_TESTS = """
+from django.test import TestCase
+from django_pgjobs.testing import run_jobs
+from shop.tasks import send_receipt
+
+class ReceiptTests(TestCase):
+    def test_receipt(self):
+        send_receipt.enqueue(1)
+        self.assertEqual(run_jobs()[0].return_value, "Sent the receipt for order 1")
+"""
+
 
 def run(*argv, **options):
     done = subprocess.run(argv, capture_output=True, text=True, check=False, **options)
@@ -78,6 +89,9 @@ def test_quick_start_works_in_a_new_project(wheel, tmp_path):
 
         assert "Job 1 (shop.tasks.send_receipt) succeeded" in output
         assert "no issues" in shell("python manage.py check --fail-level WARNING")
+        assert "No changes" in shell("python manage.py makemigrations --check")
+        (project / "shop/tests.py").write_text(PROJECT_TESTS)
+        assert "Ran 1 test" in shell("python manage.py test 2>&1")
         assert shell("python -m django --version").strip() == django.__version__
         with psycopg.connect(url) as connection:
             rows = connection.execute("SELECT status, result_json FROM django_pgjobs_job")

@@ -1,0 +1,95 @@
+"""One attempt in the test's own thread, and the faults that a test can ask for."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from django.db import connections
+
+from django_pgjobs.claimed import ClaimedRun
+from django_pgjobs.conf import get_config
+from django_pgjobs.exceptions import JobInterrupted
+from django_pgjobs.execution import Outcome, Success, execute
+from django_pgjobs.plans import options_of
+from django_pgjobs.registry import AnyTask
+from django_pgjobs.states import Budget, Ending, Reason
+from django_pgjobs.store.claim import Claim
+from django_pgjobs.testing.queue import OWNER
+from django_pgjobs.testing.transactions import as_if_in_autocommit
+
+if TYPE_CHECKING:
+    from asyncio import Task as AsyncTask
+
+CRASHED = "run_jobs() crashed it at a checkpoint."
+LOST = "run_jobs() dropped its success, to run it twice."
+
+_WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE)\b", re.IGNORECASE)
+
+
+class TestedRun(ClaimedRun):
+    yields_to_keyboard = True
+    error: BaseException | None = None
+
+    def __init__(
+        self, claim: Claim, task: AnyTask, *, crash_at: int | None, loses_success: bool
+    ) -> None:
+        self.claim = claim
+        self.task = task
+        self.options = options_of(task, get_config())
+        self.is_async = inspect.iscoroutinefunction(task.func)
+        self._crash_at = crash_at
+        self._loses_success = loses_success
+        self._checkpoints = 0
+        self._in_task = False
+
+    def execute(self) -> Outcome:
+        with as_if_in_autocommit(), ExitStack() as stack:
+            if self._crash_at is not None:
+                for connection in connections.all():
+                    stack.enter_context(connection.execute_wrapper(self._write_unless_dead))
+            self.load()
+            outcome = execute(self)
+        if self._loses_success and isinstance(outcome, Success):
+            return Ending(reason=Reason.LOST, message=LOST)
+        return outcome
+
+    @property
+    def worker_id(self) -> str:
+        return OWNER.worker_id
+
+    @property
+    def budget(self) -> Budget:
+        # execute() judges a failed attempt while it handles the exception.
+        self.error = sys.exception() or self.error
+        return super().budget
+
+    def enter(self, coroutine: "AsyncTask[Any] | None" = None) -> None:
+        self._in_task = True
+
+    def leave(self) -> None:
+        self._in_task = False
+
+    def save_checkpoint(self, state_json: str) -> None:
+        self._checkpoints += 1
+        if self._crash_at is not None and self._checkpoints >= self._crash_at:
+            self._die(Reason.CRASH, CRASHED)
+        super().save_checkpoint(state_json)
+
+    def complete(self, result_json: str | None) -> None:
+        # An atomic job's success can be lost only before its commit.
+        if self._loses_success:
+            self._die(Reason.LOST, LOST)
+        super().complete(result_json)
+
+    def _die(self, reason: Reason, message: str) -> None:
+        self.stop, self.stop_message = reason, message
+        raise JobInterrupted(message)
+
+    def _write_unless_dead(self, execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
+        """The task's `finally` blocks run, but in a real crash they would clean up nothing."""
+        if self.stop is not None and self._in_task and _WRITE.match(str(sql)):
+            raise JobInterrupted(self.stop_message)
+        return execute(sql, *rest)
