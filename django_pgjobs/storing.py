@@ -46,6 +46,8 @@ def chunks(jobs: Iterable[Prepared]) -> Iterator[list[Prepared]]:
 def store_one(job: Prepared) -> tuple[Result[..., Any], bool]:
     """Return the job's result, and False if that is a waiting twin's."""
     db = DjangoDatabase()
+    if job.template.is_plain:
+        return _insert_plain(db, job), True
     both: AbstractContextManager[Any] = nullcontext()
     if job.template.awaiting:
         both = transaction.atomic(db.connection.alias)
@@ -112,6 +114,18 @@ class Bulk:
                 self.results[position] = result
             if is_new:
                 self.new.append(result)
+
+
+def _insert_plain(db: DjangoDatabase, job: Prepared) -> Result[..., Any]:
+    _, template, arguments, meta = job
+    secret = os.urandom(SECRET_BYTES).hex()
+    job_id, now = enqueue.insert_plain(db, template, secret, arguments, meta)
+    if db.connection.autocommit and not db.connection.in_atomic_block:
+        notify.send_one(db, template, job_id)
+    else:
+        # Not by itself: a more urgent job may commit with it.
+        notify.send_on_commit(db, notify.READY, template.queue_name)
+    return results.new(job, f"{job_id}-{secret}", now)
 
 
 def _insert(

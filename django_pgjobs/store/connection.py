@@ -150,16 +150,21 @@ class ControlConnection:
     def send(self, sql: Sql, params: Mapping[str, Any] | None = None) -> Reply:
         """Start a statement, as soon as the one before it has ended."""
         self._discard_spares()
-        sql = ";".join(map(self._shortest, sql)) if isinstance(sql, tuple) else self._shortest(sql)
+        if self.direct and isinstance(sql, Repeated):
+            self._prepare(sql)
+            name, values = sql.name, sql.values(params or {})
+            return self._start(lambda reply: reply.request_prepared(name, values))
+        text = ";".join(map(self._shortest, sql)) if isinstance(sql, tuple) else sql
         statement = (
-            self._preamble + psycopg.ClientCursor(self._open()).mogrify(sql, params).encode()
+            self._preamble + psycopg.ClientCursor(self._open()).mogrify(text, params).encode()
         )
+        return self._start(lambda reply: reply.request(statement), len(statement))
+
+    def _start(self, request: Callable[[Reply], None], size: int = 0) -> Reply:
         self._await_reply()
-        self._in_flight = reply = Reply(
-            self._open(), self.deadline + len(statement) / BYTES_PER_SECOND
-        )
+        self._in_flight = reply = Reply(self._open(), self.deadline + size / BYTES_PER_SECOND)
         try:
-            reply.request(statement)
+            request(reply)
         except (psycopg.Error, TimeoutError) as error:
             raise self._lost(error) from None
         return reply
@@ -167,10 +172,13 @@ class ControlConnection:
     def _shortest(self, sql: str) -> str:
         if not (self.direct and isinstance(sql, Repeated)):
             return sql
+        self._prepare(sql)
+        return sql.execute
+
+    def _prepare(self, sql: Repeated) -> None:
         if sql not in self._prepared:
             self.receive(self.send(sql.prepare))
             self._prepared.add(sql)
-        return sql.execute
 
     def receive(self, reply: Reply) -> list[Row]:
         if reply is self._in_flight:

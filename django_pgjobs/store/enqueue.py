@@ -47,6 +47,13 @@ class Template(NamedTuple):
     def is_limited(self) -> bool:
         return bool(self.rate_key or self.concurrency_key or self.order_key or self.unique_key)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether its job is ready at once, and needs none of the optional columns."""
+        moments = (self.run_at, self.run_in, self.expires_at, self.expires_in)
+        flow = self.is_limited or self.awaiting or self.batch_id
+        return moments == (None, None, None, None) and not flow
+
     def as_json(self, **more: str | None) -> str:
         fields = self._asdict() | more
         given = {key: value for key, value in fields.items() if value is not None}
@@ -143,12 +150,17 @@ def draw_ids(db: Database, count: int) -> list[int]:
     return sorted(db.query(_DRAW_IDS, {"count": count})[0][0])
 
 
+def insert_plain(
+    db: Database, template: Template, secret: str, arguments: str, meta: str | None
+) -> tuple[int, datetime]:
+    """Return the job's id, and the time."""
+    job = {"secret": secret, "arguments": arguments, "meta": meta}
+    [(job_id, now)] = db.query(_insert_ready(template), job)
+    return job_id, now
+
+
 def insert(db: Database, rows: Rows) -> tuple[list[int], datetime]:
     """Return the jobs' ids, and the time."""
-    if len(rows.templates) == 1 and not rows.ids and _is_plain(first := rows.templates[0]):
-        job = {"secret": rows.secrets[0], "arguments": rows.arguments[0], "meta": rows.metas[0]}
-        [(job_id, now)] = db.query(_insert_ready(first), job)
-        return [job_id], now
     statement, params = insert_statement(rows)
     counted = f"""
     WITH inserted AS ({statement} RETURNING id)
@@ -190,12 +202,6 @@ def _insert_many(*, with_ids: bool) -> str:
         ON t.ordinality = job.kind
     ORDER BY job.position
     """
-
-
-def _is_plain(template: Template) -> bool:
-    moments = (template.run_at, template.run_in, template.expires_at, template.expires_in)
-    flow = template.is_limited or template.awaiting or template.batch_id
-    return moments == (None, None, None, None) and not flow
 
 
 @lru_cache(maxsize=256)

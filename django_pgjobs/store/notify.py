@@ -17,6 +17,8 @@ CHANNEL = "pgjobs"
 # A payload is one of these words, then a space and a queue's name, or nothing for all queues.
 READY = "ready"
 BUSY = "busy"
+# READY for one job that committed by itself. Its priority and id follow, each after a colon.
+ONE = "one"
 # These two also concern limits, dependencies and batches.
 BLOCKED = "blocked"
 CROWDED = "crowded"
@@ -63,6 +65,13 @@ def send_on_commit(db: DjangoDatabase, word: str = READY, queue: str = "") -> No
     """
     if get_config().notify:
         db.after_commit(partial(_send_coalesced, db, word, queue))
+
+
+def send_one(db: DjangoDatabase, template: Template, job_id: int) -> None:
+    """Tell of a ready job that has just committed, so that an idle worker need not search."""
+    queue = template.queue_name
+    if get_config().notify and (due := _coalesce(READY, queue, time.monotonic())):
+        send(db, f"{ONE}:{template.priority}:{job_id}" if due == READY else due, queue)
 
 
 def _send_coalesced(db: DjangoDatabase, word: str, queue: str) -> None:

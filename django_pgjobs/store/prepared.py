@@ -37,6 +37,17 @@ class Repeated(str):
         arguments = ", ".join(f"%({key})s" for key in numbers)
         self.execute = f"EXECUTE {name} ({arguments})" if arguments else f"EXECUTE {name}"
 
+    def values(self, params: Mapping[str, Any]) -> list[str | None]:
+        """Return strings, numbers and lists of strings as the server reads them."""
+        return [_as_text(params[key]) for key in self.parameters]
+
+
+def _as_text(value: Any) -> str | None:
+    if type(value) is not list:
+        return None if value is None else str(value)
+    escaped = [item.replace("\\", "\\\\").replace('"', '\\"') for item in value]
+    return '{"' + '","'.join(escaped) + '"}' if escaped else "{}"
+
 
 @dataclass(slots=True)
 class _Session:
@@ -68,7 +79,7 @@ def try_prepared(wrapper: Any, sql: Repeated, params: Mapping[str, str | None]) 
     reply = Reply(connection)
     with wrapper.wrap_database_errors:
         try:
-            reply.request_prepared(sql.name, [params[key] for key in sql.parameters])
+            reply.request_prepared(sql.name, sql.values(params))
             reply.read()
         except BaseException:
             # Interrupted in mid-statement, it is of no more use.

@@ -32,6 +32,13 @@ class Lanes(Lookout):
         else:
             self._rest(self.poll_interval)
 
+    def offer(self, lane: Lane) -> None:
+        """Take note of one new job. If nothing else can be waiting, that saves a survey."""
+        if self._lanes or self._is_woken or self.suspect_waits:
+            self.wake()
+        else:
+            self._lanes, self.found_nothing = [lane], False
+
     def first(self, rival: Urgency) -> list[Lane]:
         """Return the next lanes, as far as they come before some other job."""
         return [lane for lane in self._lanes[:MAX_LANES] if _urgency(lane) <= rival]

@@ -28,6 +28,7 @@ class Lookout:
         self.survey_due = 0.0
         # True from a look that found nothing to claim until there is reason for another.
         self.found_nothing = False
+        self._is_woken = True
         self._surveyed_at = 0.0
         self._costs = (0.0, 0.0)
         self._hurry_until = 0.0
@@ -37,7 +38,7 @@ class Lookout:
 
     def wake(self, *, hurry: bool = False) -> None:
         """Look again soon. With `hurry`, keep looking: the sender has stopped notifying."""
-        self.found_nothing = False
+        self.found_nothing, self._is_woken = False, True
         self.survey_due = min(self.survey_due, self._spaced(SPACING_WHEN_WOKEN))
         if hurry:
             self._hurry_until = time.monotonic() + notify.WINDOW + 4 * HURRIED_POLL
@@ -45,7 +46,7 @@ class Lookout:
     def _surveyed(self, cost: float) -> None:
         self._surveyed_at = time.monotonic()
         self._costs = (self._costs[1], cost)
-        self._in_vain = True
+        self._in_vain, self._is_woken = True, False
 
     def _claimed(self, *, any_job: bool, any_left: bool) -> None:
         if any_job:

@@ -16,7 +16,7 @@ from django.db import connections
 
 from django_pgjobs.conf import Config
 from django_pgjobs.store import heartbeat, notify, sessions
-from django_pgjobs.store.claim import Owner
+from django_pgjobs.store.claim import Lane, Owner
 from django_pgjobs.store.connection import ControlConnection, ControlError
 from django_pgjobs.store.reply import NO_ANSWER
 from django_pgjobs.text import one_line
@@ -39,6 +39,8 @@ logger = logging.getLogger("django_pgjobs")
 # With this much work in every executor's hand, reports are left to gather for a moment.
 NAP = 0.002
 BURST_BOOT_FAILURES = 3
+
+_ONE = re.compile(rf"{notify.ONE}:(-?[0-9]{{1,3}}):([0-9]{{1,18}})")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -258,6 +260,8 @@ class Supervisor:
                 self.upkeep.expect_anything(hurry=word == notify.CROWDED)
             elif queue and self.options.queues and queue not in self.options.queues:
                 continue
+            elif one := _ONE.fullmatch(word):
+                self.lanes.offer(Lane(queue, int(one[1]), int(one[2])))
             else:
                 self.lanes.wake(hurry=word == notify.BUSY)
                 if not queue:

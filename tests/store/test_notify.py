@@ -1,3 +1,4 @@
+import math
 import time
 from uuid import uuid4
 
@@ -8,6 +9,8 @@ from django.test.utils import CaptureQueriesContext
 from django_pgjobs import enqueue_many
 from django_pgjobs.models import Job
 from django_pgjobs.store import notify
+from django_pgjobs.store.claim import Lane
+from django_pgjobs.worker.lanes import Lanes
 from tests.support.app import tasks
 from tests.support.store import take
 
@@ -77,3 +80,21 @@ def test_cancelling_a_running_job_and_requeuing_wake_workers(heard, control, ech
     assert heard() == ["cancel "]
     Job.objects.all().requeue()
     assert heard() in (["blocked "], ["crowded "])
+
+
+def test_job_that_commits_by_itself_is_named(heard, echo):
+    job_id = echo.using(priority=-3).enqueue().id.partition("-")[0]
+    assert heard() == [f"one:-3:{job_id} {echo.queue_name}"]
+
+
+def test_named_job_saves_a_survey_only_when_no_other_can_be_waiting(control):
+    lanes = Lanes(control, (), poll_interval=3600)
+    first, second = Lane("a", 0, 1), Lane("b", 5, 2)
+    lanes.offer(first)
+    assert lanes.first(rival=(math.inf, 0)) == []
+    lanes.survey()
+    rest_ends = lanes.survey_due
+    lanes.offer(first)
+    assert (lanes.first(rival=(math.inf, 0)), lanes.survey_due) == ([first], rest_ends)
+    lanes.offer(second)
+    assert lanes.survey_due < rest_ends

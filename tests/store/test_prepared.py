@@ -1,0 +1,102 @@
+"""Prepared statements are only faster: they change no outcome."""
+
+import pytest
+from django.db import IntegrityError, OperationalError, connection, transaction
+from django.test.utils import CaptureQueriesContext
+
+from django_pgjobs import enqueue_many
+from django_pgjobs.models import Job
+from django_pgjobs.store.prepared import PREPARE_AFTER
+from django_pgjobs.store.reply import ControlError
+from django_pgjobs.worker.held import Held
+from django_pgjobs.worker.journal import Journal
+from django_pgjobs.worker.recorder import WORTH_SENDING_AHEAD, Recorder
+from tests.support.app.tasks import echo
+from tests.support.store import take
+from tests.support.waiting import PATIENCE, wait_for
+
+
+def run(sql):
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+        return cursor.fetchall() if cursor.description else None
+
+
+@pytest.fixture
+def warm(transactional_db):
+    """A connection that has prepared the insert, and an empty table."""
+    connection.close()
+    for _ in range(PREPARE_AFTER + 1):
+        echo.enqueue()
+    assert run("SELECT 1 FROM pg_prepared_statements WHERE statement ~ 'INSERT'")
+    Job.objects.all().delete()
+    yield
+    connection.close()
+
+
+def test_value_and_time_are_as_usual(warm):
+    result = echo.using(meta={"a": "'\\%"}).enqueue("é'\\%s\0")
+    job = Job.objects.get()
+    assert (job.args, job.meta, job.enqueued_at) == (
+        ["é'\\%s\0"],
+        {"a": "'\\%"},
+        result.enqueued_at,
+    )
+
+
+@pytest.mark.parametrize("in_transaction", [False, True])
+def test_statement_that_was_discarded_loses_nothing(warm, in_transaction):
+    run("DEALLOCATE ALL")
+    (transaction.atomic(echo.enqueue) if in_transaction else echo.enqueue)()
+    assert Job.objects.count() == 1
+
+
+def test_query_logs_and_wrappers_see_the_insert(warm):
+    seen = []
+
+    def wrapper(execute, sql, *rest):
+        seen.append(sql)
+        return execute(sql, *rest)
+
+    with connection.execute_wrapper(wrapper):
+        echo.enqueue()
+    with CaptureQueriesContext(connection) as logged:
+        echo.enqueue()
+    assert "INSERT" in seen[0]
+    assert "INSERT" in logged[0]["sql"]
+
+
+def test_errors_are_djangos(warm, control):
+    control.query("ALTER TABLE django_pgjobs_job ADD CONSTRAINT refuse CHECK (false)")
+    try:
+        with pytest.raises(IntegrityError):
+            echo.enqueue()
+    finally:
+        control.query("ALTER TABLE django_pgjobs_job DROP CONSTRAINT refuse")
+
+
+def test_lost_connection_raises(warm, control):
+    control.query(f"SELECT pg_terminate_backend({connection.connection.info.backend_pid}, 10000)")
+    with pytest.raises(OperationalError):
+        echo.enqueue()
+
+
+@pytest.mark.parametrize("queue", ['a "b" \\ {c}', "NULL", "é%s"])
+def test_odd_names_reach_a_prepared_claim(control, queue):
+    echo.using(queue_name=queue).enqueue()
+    assert [job.queue_name for job in take(control, queues=[queue])] == [queue]
+
+
+def test_successes_sent_ahead_survive_a_lost_reply(control):
+    enqueue_many(echo.prepare() for _ in range(WORTH_SENDING_AHEAD))
+    recorded = []
+    recorder = Recorder(control, Journal(), lambda seconds: None, recorded.extend)
+    for claim in take(control, WORTH_SENDING_AHEAD):
+        recorder.succeeded(Held(claim, 0, 0, 0))
+    recorder.send_ahead()
+    control.close()
+    control.connect(PATIENCE)
+    with pytest.raises(ControlError):
+        recorder.flush()
+    wait_for(lambda: recorder.flush() or not any(recorder.jobs()), "the successes to be recorded")
+    assert Job.objects.filter(status="succeeded").count() == len(recorded) == WORTH_SENDING_AHEAD
