@@ -8,6 +8,8 @@ from tests.support.waiting import wait_for
 
 
 def pytest_xdist_auto_num_workers():
+    if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
+        return None
     # Tests of processes mostly wait. Many more would starve the workers of their heartbeats.
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(3 * cpus, 8)
