@@ -20,6 +20,9 @@ from chaos.worker import ROOT, Worker
 from devtools.proxy import Proxy
 from django_pgjobs.conf import Config
 
+# Every batch has each of these.
+CALLBACKS = ("on_success", "on_failure", "on_finish")
+
 
 @dataclass(frozen=True)
 class Order:
@@ -31,6 +34,13 @@ class Order:
     options: Mapping[str, Any] = field(default_factory=dict)
     # How many lines it must leave in the ledger.
     steps: int = 0
+    # The name of its batch, and the keys of the earlier orders that it depends on.
+    batch: str | None = None
+    after: Sequence[str] = ()
+
+
+def callback_key(batch: str, callback: str) -> str:
+    return f"{callback} of {batch}"
 
 
 @dataclass(frozen=True)

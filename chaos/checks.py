@@ -4,20 +4,35 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
-from chaos import overlap
+from chaos import flow, overlap
 from chaos.arena import Arena, Order
 from chaos.sidelog import Event
 
 FINISHED = ("succeeded", "failed", "cancelled")
+_ROWS = """
+SELECT
+    arguments_json -> 0 ->> 0, id, status,
+    date_part('epoch', enqueued_at), date_part('epoch', finished_at)
+FROM django_pgjobs_job
+"""
+
+
+class JobRow(NamedTuple):
+    key: str
+    id: int
+    status: str
+    # On the database's clock.
+    enqueued_at: float
+    finished_at: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
     orders: Sequence[Order]
     events: Sequence[Event]
-    statuses: Mapping[str, str]
+    rows: Sequence[JobRow]
     ledger: Sequence[tuple[str, int]]
     thaws: Mapping[str, Sequence[float]]
     exits: Mapping[str, int]
@@ -26,15 +41,24 @@ class Evidence:
     def gather(cls, arena: Arena, orders: Sequence[Order]) -> Self:
         for worker in arena.workers.values():
             worker.check_alive()
-        statuses = arena.query("SELECT arguments_json -> 0 ->> 0, status FROM django_pgjobs_job")
         return cls(
             orders=orders,
-            statuses=dict(statuses),
+            rows=list(map(JobRow._make, arena.query(_ROWS))),
             ledger=arena.query("SELECT key, step FROM chaos_entry"),
             events=arena.side.events(),
             thaws={name: worker.thaws for name, worker in arena.workers.items()},
             exits={name: worker.exits for name, worker in arena.workers.items()},
         )
+
+    @cached_property
+    def statuses(self) -> dict[str, str]:
+        return {row.key: row.status for row in self.rows}
+
+    @cached_property
+    def spans(self) -> dict[str, list[overlap.Span]]:
+        ends = sorted((event.attempt, event.key) for event in self.events if event.what == "end")
+        succeeded_as = {key: n for n, key in ends if self.statuses.get(key) == "succeeded"}
+        return overlap.spans(self.events, self.thaws, succeeded_as)
 
     @cached_property
     def overlap(self) -> overlap.Overlap:
@@ -102,6 +126,10 @@ CHECKS: dict[str, Callable[[Evidence], Iterator[str]]] = {
     "no start uncounted or forbidden": _repeated,
     "each write exactly once": _miswritten,
     "no worker exits": _exited,
+    "no limit exceeded": flow.over_limit,
+    "ordered jobs one at a time, in order": flow.out_of_order,
+    "no job before its dependencies": flow.before_parents,
+    "each callback once, after its batch": flow.miscalled,
 }
 
 

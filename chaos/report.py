@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 
-from chaos import checks
+from chaos import checks, flow
 from chaos.sidelog import FINE_TICK, TICK
 from chaos.soak import Outcome
 from chaos.trials import Row
@@ -65,6 +65,10 @@ def soak(outcome: Outcome) -> Iterator[str]:
         "Final statuses (only at-most-once may fail)", Counter(evidence.statuses.values())
     )
     yield from _counts("Attempts that did not succeed", outcome.attempts)
+    if peaks := flow.peaks(evidence):
+        yield from _counts(
+            "Most jobs at once", {f"under a limit of {limit}": n for (_, limit), n in peaks.items()}
+        )
     if stale := evidence.overlap.after_thaw:
         yield ""
         yield (

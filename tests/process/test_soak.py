@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from chaos import faults, report, soak
+from chaos import faults, flow, report, soak
 from chaos.arena import Setup
 from tests.support.processes import FAST, INTERVAL
 
@@ -24,6 +24,11 @@ def test_promises_hold_through_every_kind_of_fault(tmp_path):
     assert set(outcome.faults) == {kind.name for kind in faults.KINDS}
     # One is the scripted takeover.
     assert outcome.attempts["lost"] > 1
+    # The checks of flow control had something to judge.
+    evidence = outcome.evidence
+    assert max(flow.peaks(evidence).values()) > 1
+    for kind in ("ordered", "dependent", "on_finish"):
+        assert sum(key.startswith(kind) for key in evidence.spans) >= 10
 
 
 def test_checks_fail_without_the_fence(tmp_path):
