@@ -1,7 +1,8 @@
 """What the database says happened in the demo, and whether that is right."""
 
 from django.db.models import Count, Max, Min, Sum
-from shop.models import DailySales, ExportPage, Order
+from shop.models import Customer, DailySales, ExportPage, Order
+from shop.tasks import points_for, report_newsletter
 
 from django_pgjobs.models import Attempt, Job
 
@@ -27,10 +28,23 @@ def problems() -> list[str]:
     exported = [int(line.split(",")[0]) for page in pages for line in page.csv.splitlines()]
     orders = Order.objects.order_by("pk")
     revenue = sum(DailySales.objects.values_list("revenue", flat=True))
+    reports = Job.objects.filter(task_name=report_newsletter.name)
     faults = {
         "Some jobs did not succeed.": Job.objects.exclude(status="succeeded").exists(),
         "The export did not take two attempts.": len({page.attempt for page in pages}) != 2,
         "The export skipped or repeated orders.": exported != [order.pk for order in orders],
         "The sales do not add up.": revenue != sum(order.total for order in orders),
+        "A customer's spending or points are wrong.": not all(
+            map(_adds_up, Customer.objects.all())
+        ),
+        "The newsletter was not reported once.": reports.count() != 1,
     }
     return [fault for fault, found in faults.items() if found]
+
+
+def _adds_up(customer: Customer) -> bool:
+    totals = [order.total for order in Order.objects.filter(email=customer.email).order_by("pk")]
+    points = 0
+    for total in totals:
+        points += points_for(total, points)
+    return (customer.spent, customer.points) == (sum(totals), points)

@@ -2,14 +2,19 @@ from decimal import Decimal
 
 from django.db import transaction
 
-from shop.models import Order
-from shop.tasks import notify_warehouse, record_sale, send_receipt
+from shop import tasks
+from shop.models import Customer, Order
 
 
 @transaction.atomic
 def place_order(email: str, total: Decimal) -> str:
     """Save an order with its jobs, all or nothing. Return the id of the receipt's result."""
     order = Order.objects.create(email=email, total=total)
-    notify_warehouse.enqueue(order.pk)
-    record_sale.enqueue(order.placed_at.date(), total)
-    return send_receipt.enqueue(order.pk).id
+    customer, _ = Customer.objects.get_or_create(email=email)
+    notified = tasks.notify_warehouse.enqueue(order.pk)
+    tasks.send_tracking.using(after=[notified]).enqueue(email)
+    tasks.record_sale.enqueue(order.placed_at.date(), total)
+    tasks.award_points.enqueue(customer.pk, total)
+    tasks.total_spending.enqueue(customer.pk)
+    tasks.alert_packers.enqueue(order.pk)
+    return tasks.send_receipt.enqueue(order.pk).id

@@ -12,6 +12,15 @@ class Order(models.Model):
         return f"Order {self.pk}"
 
 
+class Customer(models.Model):
+    email = models.EmailField(unique=True)
+    spent = models.DecimalField(max_digits=12, decimal_places=2, default=0)
+    points = models.PositiveIntegerField(default=0)
+
+    def __str__(self) -> str:
+        return self.email
+
+
 class DailySales(models.Model):
     day = models.DateField(unique=True)
     revenue = models.DecimalField(max_digits=12, decimal_places=2, default=0)

@@ -1,24 +1,28 @@
 import csv
 import io
 import time
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from uuid import UUID
 
 from django.core.mail import send_mail
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, Sum
 from django.utils import timezone
 
-from django_pgjobs import current_job, task
+from django_pgjobs import Batch, Cron, Limit, Rate, current_job, task
 from shop import warehouse
-from shop.models import DailySales, ExportPage, Order
+from shop.models import Customer, DailySales, ExportPage, Order
 
 ORDERS_PER_PAGE = 5
 SECONDS_PER_PAGE = 0.7
+GOLD_POINTS = 100
+STAFF = ["staff@example.com"]
+# The mail provider's allowance, which all mail to customers shares.
+MAIL_RATE = Rate(20, per=1, key="mail-provider")
 
 
-@task(queue_name="mail", priority=10, timeout=60)
+@task(queue_name="mail", priority=10, timeout=60, rate=MAIL_RATE)
 def send_receipt(order_id: int) -> str:
     order = Order.objects.get(pk=order_id)
     # A job can run again after a crash, so it checks what is already done.
@@ -29,11 +33,72 @@ def send_receipt(order_id: int) -> str:
     return f"Receipt sent to {order.email}"
 
 
-@task(queue_name="webhooks", retry_on=(ConnectionError,), max_attempts=8, timeout=30)
+@task(
+    queue_name=warehouse.QUEUE,
+    retry_on=(ConnectionError,),
+    max_attempts=8,
+    timeout=30,
+    concurrency=Limit(warehouse.MAX_CONNECTIONS),
+)
 def notify_warehouse(order_id: int) -> str:
     reference = warehouse.post_order(order_id, current_job().attempt)
     Order.objects.filter(pk=order_id).update(warehouse_reference=reference)
     return reference
+
+
+@task(queue_name="mail", rate=MAIL_RATE)
+def send_tracking(email: str) -> str:
+    """It runs after notify_warehouse, and reads what that returned."""
+    [notified] = current_job().dependencies()
+    send_mail("Your order is on its way", f"Track it as {notified.return_value}.", None, [email])
+    return f"Sent {notified.return_value} to {email}"
+
+
+@task(queue_name="mail", debounce=2, debounce_max_wait=30)
+def alert_packers(newest_order_id: int) -> None:
+    """A rush of orders makes one mail."""
+    send_mail("Orders to pack", f"Everything up to order {newest_order_id}.", None, STAFF)
+
+
+@task(unique=True)
+def total_spending(customer_id: int) -> None:
+    """It adds up every order, so one that waits does the work of any number."""
+    customers = Customer.objects.filter(pk=customer_id)
+    orders = Order.objects.filter(email=customers.get().email)
+    customers.update(spent=orders.aggregate(spent=Sum("total", default=0))["spent"])
+
+
+@task(atomic=True, ordered="customer:{customer_id}")
+def award_points(customer_id: int, amount: Decimal) -> None:
+    """What an order earns depends on those before it."""
+    customer = Customer.objects.get(pk=customer_id)
+    customer.points += points_for(amount, customer.points)
+    customer.save(update_fields=["points"])
+
+
+def points_for(amount: Decimal, balance: int) -> int:
+    return int(amount) * (2 if balance >= GOLD_POINTS else 1)
+
+
+@task(queue_name="mail", cron=Cron("0 7 * * *", tz="Europe/Berlin"))
+def report_sales() -> str:
+    yesterday = DailySales.objects.filter(day=timezone.localdate() - timedelta(days=1)).first()
+    text = f"Yesterday's revenue was {yesterday.revenue if yesterday else 0}."
+    send_mail("Daily sales", text, None, STAFF)
+    return text
+
+
+@task(queue_name="mail", priority=-10, rate=MAIL_RATE)
+def send_newsletter(email: str) -> None:
+    send_mail("News from the shop", "Everything is in stock again.", None, [email])
+
+
+@task(queue_name="mail")
+def report_newsletter(batch_id: str) -> str:
+    counts = Batch.get(batch_id).counts()
+    text = f"The newsletter reached {counts['succeeded']} of {counts.total()} customers."
+    send_mail("Newsletter sent", text, None, STAFF)
+    return text
 
 
 @task(atomic=True)

@@ -1,10 +1,13 @@
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import django
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
+from django_pgjobs import Batch
+from django_pgjobs.models import JobBatch, Queue
+from shop import newsletter, warehouse
 from shop.checkout import place_order
 from shop.forms import OrderForm
 from shop.tasks import export_orders
@@ -19,7 +22,33 @@ def home(request: HttpRequest) -> HttpResponse:
     form = OrderForm(request.POST or None)
     if form.is_valid():
         return redirect("result", place_order(**form.cleaned_data))
-    return render(request, "shop/home.html", {"form": form})
+    stocktaking = Queue.objects.filter(name=warehouse.QUEUE, paused_at__isnull=False).exists()
+    return render(request, "shop/home.html", {"form": form, "stocktaking": stocktaking})
+
+
+@require_POST
+def set_stocktaking(request: HttpRequest) -> HttpResponse:
+    """While the warehouse counts its stock, orders are taken, and reach it afterwards."""
+    if "begin" in request.POST:
+        Queue.objects.pause(warehouse.QUEUE)
+    else:
+        Queue.objects.resume(warehouse.QUEUE)
+    return redirect("home")
+
+
+@require_POST
+def start_newsletter(request: HttpRequest) -> HttpResponse:
+    return redirect("newsletter", newsletter.send_to_all().id)
+
+
+def show_newsletter(request: HttpRequest, batch_id: UUID) -> HttpResponse:
+    try:
+        batch = Batch.get(batch_id)
+    except JobBatch.DoesNotExist:
+        raise Http404("There is no such newsletter.") from None
+    finished, counts = batch.is_finished, batch.counts()
+    context = {"finished": finished, "sent": counts["succeeded"], "total": counts.total()}
+    return render(request, "shop/newsletter.html", context)
 
 
 @require_POST

@@ -2,6 +2,9 @@
 
 import time
 
+QUEUE = "webhooks"
+MAX_CONNECTIONS = 2
+
 
 def post_order(order_id: int, attempt: int) -> str:
     """Return the warehouse's reference. Every tenth order fails on its first try."""
