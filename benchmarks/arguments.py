@@ -19,6 +19,11 @@ ROWS = (
     "clients",
     "memory",
     "idle",
+    "limits",
+    "batch",
+    "saturated",
+    "pause",
+    "plain",
 )
 
 

@@ -9,6 +9,8 @@ TABLE = "django_pgjobs_job"
 
 def settings(options: Options) -> dict[str, Any]:
     chosen = {"NOTIFY": options["notify"]} if "notify" in options else {}
+    if "cron" in options:
+        chosen["OVERRIDES"] = {"*.sleep": {"cron": {"when": options["cron"], "args": [0]}}}
     return {"PGJOBS": {"IMPORTS": ["benchmarks.project.jobs.pgjobs"], **chosen}}
 
 

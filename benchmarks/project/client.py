@@ -42,7 +42,7 @@ def time_enqueue(warm_up: int, single: int, bulk: int) -> dict[str, float]:
     return {"single": between - started, "bulk": time.monotonic() - between}
 
 
-def trickle(count: int) -> list[float]:
+def trickle(count: int, job: str = "noop") -> list[float]:
     """Enqueue jobs far enough apart for the worker to go idle; return when each call began."""
     sent = []
 
@@ -54,5 +54,5 @@ def trickle(count: int) -> list[float]:
             # last one too keeps this process's exit from competing with its pickup.
             time.sleep(random.uniform(0.10, 0.15))
 
-    queue.enqueue_each("noop", paced())
+    queue.enqueue_each(job, paced())
     return sent

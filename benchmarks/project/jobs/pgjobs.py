@@ -5,7 +5,7 @@ from django.conf import settings
 
 from benchmarks.project import bodies
 from benchmarks.sidelog import stamp
-from django_pgjobs import enqueue_many, task
+from django_pgjobs import Limit, current_job, enqueue_many, task
 
 
 @task
@@ -24,7 +24,19 @@ def sleep(number: int) -> None:
     time.sleep(settings.BENCH_OPTIONS["sleep"])
 
 
-JOBS = {"noop": noop, "insert": insert, "sleep": sleep}
+@task
+def hold(number: int) -> None:
+    stamp(number)
+    while not current_job().stopping:
+        time.sleep(0.5)
+
+
+JOBS = {
+    "noop": noop,
+    "insert": insert,
+    "sleep": sleep,
+    "free": noop.using(concurrency=Limit(1, key="free")),
+}
 
 
 def enqueue_each(job: str, numbers: Iterable[int]) -> None:
