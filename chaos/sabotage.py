@@ -37,6 +37,16 @@ def remove_self_stop() -> None:
     _write("worker.lease", "PAUSE_AFTER", 86400.0)
 
 
+def remove_slot_count() -> None:
+    """Let no running job count against a concurrency limit."""
+    holders = "WHERE limited AND status = 'running'"
+    for name in ("_SURVEY", "_TAKE"):
+        sql = _read("store.gates", name)
+        if sql.count(holders) != 1:
+            raise OutOfDate(f"store.gates.{name} no longer has {holders!r} exactly once.")
+        _write("store.gates", name, sql.replace(holders, f"{holders} AND false"))
+
+
 def _read(module: str, name: str) -> Any:
     try:
         return getattr(import_module(f"django_pgjobs.{module}"), name)
@@ -48,4 +58,8 @@ def _write(module: str, name: str, value: object) -> None:
     setattr(import_module(f"django_pgjobs.{module}"), name, value)
 
 
-SWITCHES: dict[str, Callable[[], None]] = {"fence": remove_fence, "self-stop": remove_self_stop}
+SWITCHES: dict[str, Callable[[], None]] = {
+    "fence": remove_fence,
+    "self-stop": remove_self_stop,
+    "slot-count": remove_slot_count,
+}

@@ -150,6 +150,18 @@ def test_seed_fixes_the_timetable():
     assert sum(map(len, plan(1)[0])) == 200
 
 
+@pytest.mark.parametrize("switch", sabotage.SWITCHES)
+def test_sabotage_still_finds_what_it_patches(switch, monkeypatch):
+    changed = []
+
+    def write(module, name, value):
+        changed.append(value != sabotage._read(module, name))
+
+    monkeypatch.setattr(sabotage, "_write", write)
+    sabotage.SWITCHES[switch]()
+    assert set(changed) == {True}
+
+
 def test_sabotage_refuses_a_fence_that_has_changed(monkeypatch):
     monkeypatch.setattr(heartbeat, "_RENEW", "SELECT")
     with pytest.raises(sabotage.OutOfDate, match="_RENEW"):
