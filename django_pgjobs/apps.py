@@ -1,14 +1,21 @@
+from typing import Any
+
 from django.apps import AppConfig
 from django.core.checks import register
 from django.utils.translation import gettext_lazy as _
 
-from django_pgjobs import checks, results, signals
+from django_pgjobs import checks, context, logs, results, signals
 
 
 class PgJobsConfig(AppConfig):
     name = "django_pgjobs"
     verbose_name = _("Background jobs")
     default_auto_field = "django.db.models.BigAutoField"
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # Sooner than ready(), as other apps log while they load.
+        logs.install(context.current_label)
 
     def ready(self) -> None:
         register(checks.check_setup, "pgjobs")

@@ -10,6 +10,7 @@ from django_pgjobs.compat import TaskResultStatus
 from django_pgjobs.context import Run
 from django_pgjobs.definitions import variant
 from django_pgjobs.exceptions import JobInterrupted
+from django_pgjobs.logs import Label, label_of
 from django_pgjobs.states import Budget
 from django_pgjobs.store import checkpoint, finish
 from django_pgjobs.store.claim import Claim
@@ -71,6 +72,10 @@ class ClaimedRun(Run):
     @property
     def identity(self) -> tuple[str, str, int]:
         return f"{self.claim.id}-{self.claim.secret}", self.claim.task_name, self.claim.attempt
+
+    @property
+    def label(self) -> Label:
+        return label_of(self.claim)
 
     @property
     def budget(self) -> Budget:

@@ -51,6 +51,7 @@ class Config:
     keep_succeeded: float | None = 7 * DAY
     keep_cancelled: float | None = 7 * DAY
     keep_failed: float | None = 30 * DAY
+    metrics_token: str | None = field(default=None, repr=False)
     imports: tuple[str, ...] = ()
     queues: tuple[str, ...] = ()
     codecs: Mapping[str, Codec] = field(default_factory=dict)
@@ -124,6 +125,7 @@ PARSERS: dict[str, options.Parser] = {
     "KEEP_SUCCEEDED": options.optional(options.seconds),
     "KEEP_CANCELLED": options.optional(options.seconds),
     "KEEP_FAILED": options.optional(options.seconds),
+    "METRICS_TOKEN": options.optional(options.name),
     "IMPORTS": options.several(options.name),
     "QUEUES": options.several(options.PARSERS["queue_name"]),
     "CODECS": _codecs,

@@ -11,6 +11,7 @@ from django.db import connections, transaction
 
 from django_pgjobs import payload, results
 from django_pgjobs.compat import InvalidTask
+from django_pgjobs.logs import Label
 from django_pgjobs.options import Options
 from django_pgjobs.registry import AnyTask
 from django_pgjobs.results import Result
@@ -60,6 +61,13 @@ class Run:
         raise NotImplementedError
 
     @property
+    def label(self) -> Label:
+        """Read for each log record, so it must neither log nor query."""
+        result_id, task_name, attempt = self.identity
+        job_id = results.job_id_of(result_id) or result_id
+        return Label(job_id, task_name, self.options.queue_name, attempt)
+
+    @property
     def budget(self) -> Budget:
         raise NotImplementedError
 
@@ -107,6 +115,7 @@ class CurrentJob:
         self._run = run
         self._state_json = run.state_json if run else None
         self.id, self.task_name, self.attempt = run.identity if run else ("", "", 1)
+        self.queue_name = run.label.job_queue if run else ""
         self.is_last_attempt: bool = run.budget.is_last_attempt if run else True
         self.meta: dict[str, Any] = payload.decode((run.meta_json if run else None) or "{}")
 
@@ -179,6 +188,11 @@ def current_job() -> CurrentJob:
     if run.facade is None:
         run.facade = CurrentJob(run)
     return run.facade
+
+
+def current_label() -> Label | None:
+    run = current_run.get()
+    return None if run is None else run.label
 
 
 def _finite(name: str, value: Any) -> float:

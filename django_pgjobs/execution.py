@@ -13,7 +13,7 @@ from django.db import transaction
 from django.dispatch import Signal
 from django.utils import timezone
 
-from django_pgjobs import options, payload, results, signals
+from django_pgjobs import options, payload, results, sentry, signals
 from django_pgjobs.compat import InvalidTask, TaskContext, TaskResultStatus
 from django_pgjobs.conf import get_config
 from django_pgjobs.context import Run, current_job, current_run
@@ -49,22 +49,38 @@ def execute(run: Run, *, quiet: bool = False) -> Outcome:
     """
     context = current_run.set(run)
     try:
-        if not quiet or signals.has_receivers(signals.task_started):
-            _send(signals.task_started, run)
-        try:
-            outcome: Outcome = Success(_call(run))
-        except BaseException as error:
-            outcome = _outcome_of(error, run)
-            # Inside the except block, Django's receiver logs the traceback.
-            if isinstance(outcome, Ending):
-                _send_finished(run, outcome)
-        if isinstance(outcome, Success) and (
-            not quiet or signals.has_receivers(signals.task_finished)
-        ):
-            _send_finished(run, outcome)
-        return outcome
+        if sentry.sdk() is None:
+            return _attempt(run, quiet)
+        with sentry.job_scope(run.label):
+            return _attempt(run, quiet)
     finally:
         current_run.reset(context)
+
+
+def _attempt(run: Run, quiet: bool) -> Outcome:
+    if not quiet or signals.has_receivers(signals.task_started):
+        _send(signals.task_started, run)
+    try:
+        outcome: Outcome = Success(_call(run))
+    except BaseException as error:
+        outcome = _outcome_of(error, run)
+        _report(error, run, outcome)
+        # Inside the except block, Django's receiver logs the traceback.
+        if isinstance(outcome, Ending):
+            _send_finished(run, outcome)
+    if isinstance(outcome, Success) and (not quiet or signals.has_receivers(signals.task_finished)):
+        _send_finished(run, outcome)
+    return outcome
+
+
+def _report(error: BaseException, run: Run, outcome: Outcome) -> None:
+    """Tell Sentry of an error. A stop is for the supervisor to report, and a wait is no error."""
+    if isinstance(outcome, Success):
+        sentry.report_error(error, Status.SUCCEEDED)
+    elif isinstance(outcome, Ending) and outcome.reason == Reason.ERROR:
+        status = judge(run.budget, outcome).status
+        if status == Status.FAILED or not isinstance(error, Retry):
+            sentry.report_error(error, status)
 
 
 def _call(run: Run) -> str | None:
@@ -133,7 +149,7 @@ async def _await_task(run: Run, args: list[Any], kwargs: dict[str, Any]) -> Any:
 
 def _outcome_of(error: BaseException, run: Run) -> Outcome:
     if run.committed:
-        logger.error("Job %s committed, but then raised", run.identity[0], exc_info=error)
+        logger.error("Job %s committed, but then raised", run.label.job_id, exc_info=error)
         return Success(run.committed_result)
     if isinstance(error, KeyboardInterrupt) and run.yields_to_keyboard:
         raise error
@@ -178,7 +194,7 @@ def _backoff(run: Run) -> float | None:
     try:
         return options.delay(function(run.budget.failures + 1))
     except Exception:
-        logger.exception("The backoff of job %s failed, so the default applies", run.identity[0])
+        logger.exception("The backoff of job %s failed, so the default applies", run.label.job_id)
         return None
 
 
@@ -238,4 +254,4 @@ def _send(signal: Signal, run: Run, outcome: Success | Ending | None = None) -> 
             _apply(outcome, run)
         signal.send_robust(run.sender, task_result=run.result)
     except Exception:
-        logger.exception("Could not send a signal for job %s", run.identity[0])
+        logger.exception("Could not send a signal for job %s", run.label.job_id)

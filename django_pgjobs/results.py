@@ -17,7 +17,7 @@ from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 from django.utils.module_loading import import_string
 
-from django_pgjobs import options, payload, signals
+from django_pgjobs import logs, options, payload, sentry, signals
 from django_pgjobs.compat import (
     TaskError,
     TaskResultBase,
@@ -241,7 +241,9 @@ def send_finished(*, ids: Collection[int], **kwargs: Any) -> None:
         for job in _jobs().filter(pk__in=ids, finished_at__isnull=False).order_by("pk"):
             try:
                 result = from_job(job)
-                signals.task_finished.send_robust(sender_for(job.backend), task_result=result)
+                label = logs.Label(job.pk, job.task_name, job.queue_name, job.attempts)
+                with logs.about(label), sentry.job_scope(label):
+                    signals.task_finished.send_robust(sender_for(job.backend), task_result=result)
             except Exception:
                 logger.exception("Could not send task_finished for job %s", job.pk)
 

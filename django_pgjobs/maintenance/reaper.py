@@ -7,10 +7,13 @@ job is not running.
 """
 
 import time
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from django_pgjobs import sentry
+from django_pgjobs.logs import Label
 from django_pgjobs.maintenance.tallier import Tallier, outcome_of
 from django_pgjobs.states import Ending, Reason, Status, judge
 from django_pgjobs.store import fence, finish, notify, reap, sessions
@@ -42,6 +45,11 @@ class Reaped(NamedTuple):
     suspicion: Suspicion
     ending: Ending
     status: Status
+
+    @property
+    def label(self) -> Label:
+        job = self.suspicion
+        return Label(job.key[0], job.task_name, job.queue_name, job.attempt)
 
     def __str__(self) -> str:
         return f"{_VERBS.get(self.status) or self.status.capitalize()} {describe(self.suspicion)}"
@@ -75,6 +83,7 @@ class Reaper:
         self._discard_if_disturbed()
         reaped = self._second_look()
         self._tally(reaped)
+        _report(reaped)
         dues = [look.due for look in self._jobs.values()] + [w.due for w in self._workers.values()]
         self.due = 0 if self.has_more else min([self.due, *dues])
         return reaped
@@ -157,6 +166,17 @@ class Reaper:
                 look.retry *= 2
             else:
                 del self._jobs[look.suspicion.key[0]]
+
+
+def _report(reaped: list[Reaped]) -> None:
+    """Send one event for jobs that ended alike, as a lost worker may have held thousands."""
+    groups: defaultdict[object, list[Reaped]] = defaultdict(list)
+    for each in reaped:
+        job, ending, status = each
+        groups[job.worker_id, job.queue_name, job.task_name, ending.reason, status].append(each)
+    for first, *rest in groups.values():
+        others = [other.suspicion.key[0] for other in rest]
+        sentry.report_ending(first.label, first.ending, first.status, others)
 
 
 def describe(job: Suspicion) -> str:

@@ -15,7 +15,7 @@ from django_pgjobs.store.connection import ControlConnection, ControlError
 
 INTERVAL = 5.0
 FOLD_INTERVAL = 60.0
-FOLD_BATCH = 2_000
+FOLD_BATCH = 1_000
 # Samples are kept until there are this many, as sorting them beats placing each by itself.
 MAX_SAMPLES = 2_000
 

@@ -1,4 +1,5 @@
 import django.db.models.deletion
+import django.db.models.expressions
 import django.db.models.functions.datetime
 from django.apps.registry import Apps
 from django.db import migrations, models
@@ -415,8 +416,30 @@ class Migration(migrations.Migration):
                 ("reason", models.TextField(blank=True, db_collation="C")),
                 ("count", models.BigIntegerField()),
                 ("durations", django_pgjobs.fields.CountsField()),
+                (
+                    "duration_count",
+                    models.GeneratedField(
+                        db_persist=True,
+                        expression=django.db.models.expressions.RawSQL(
+                            "durations[1] + durations[2] + durations[3] + durations[4] + durations[5] + durations[6] + durations[7] + durations[8] + durations[9] + durations[10] + durations[11] + durations[12] + durations[13]",
+                            (),
+                        ),
+                        output_field=models.BigIntegerField(),
+                    ),
+                ),
                 ("duration_sum", models.DecimalField(decimal_places=6, max_digits=30)),
                 ("waits", django_pgjobs.fields.CountsField()),
+                (
+                    "wait_count",
+                    models.GeneratedField(
+                        db_persist=True,
+                        expression=django.db.models.expressions.RawSQL(
+                            "waits[1] + waits[2] + waits[3] + waits[4] + waits[5] + waits[6] + waits[7] + waits[8] + waits[9] + waits[10] + waits[11] + waits[12] + waits[13]",
+                            (),
+                        ),
+                        output_field=models.BigIntegerField(),
+                    ),
+                ),
                 ("wait_sum", models.DecimalField(decimal_places=6, max_digits=30)),
                 ("wait_max", models.FloatField()),
             ],

@@ -1,8 +1,19 @@
 from django.db import models
+from django.db.models.expressions import RawSQL
 from django.utils.translation import gettext_lazy as _
 
 from django_pgjobs.fields import CountsField
 from django_pgjobs.models.base import PrimaryQuerySet, QueueMeta
+from django_pgjobs.store.tallies import buckets
+
+
+def _size_of(histogram: str) -> models.GeneratedField:
+    """Stored, as adding up the buckets of every row would be most of a chart's cost."""
+    return models.GeneratedField(
+        expression=RawSQL(" + ".join(buckets(histogram)), ()),
+        output_field=models.BigIntegerField(),
+        db_persist=True,
+    )
 
 
 class Tally(models.Model):
@@ -19,8 +30,10 @@ class Tally(models.Model):
     count = models.BigIntegerField()
     # The sums are exact, or folding rows in another order could make a counter go down.
     durations = CountsField()
+    duration_count = _size_of("durations")
     duration_sum = models.DecimalField(max_digits=30, decimal_places=6)
     waits = CountsField()
+    wait_count = _size_of("waits")
     wait_sum = models.DecimalField(max_digits=30, decimal_places=6)
     wait_max = models.FloatField()
 

@@ -34,7 +34,7 @@ class Count(NamedTuple):
     task_name: str
     outcome: str
     reason: str
-    count: int
+    count: int  # type: ignore[assignment]  # Hides tuple.count().
     durations: list[int]
     duration_sum: float
     waits: list[int]
@@ -63,12 +63,13 @@ def _bin(seconds: str, moment: str) -> str:
     return f"date_bin(%({seconds})s * interval '1s', {moment}, '2000-01-01Z')"
 
 
-def _buckets(column: str) -> list[str]:
+def buckets(column: str) -> list[str]:
+    """Return SQL for each bucket of a histogram."""
     return [f"{column}[{number + 1}]" for number in range(len(BOUNDS) + 1)]
 
 
 def _histogram_sum(column: str) -> str:
-    return f"ARRAY[{', '.join(f'sum({bucket})' for bucket in _buckets(column))}]::int8[]"
+    return f"ARRAY[{', '.join(f'sum({bucket})' for bucket in buckets(column))}]::int8[]"
 
 
 _COLUMNS = ", ".join(Count._fields)
@@ -124,7 +125,6 @@ FROM django_pgjobs_tally GROUP BY {_KIND} ORDER BY {_KIND}
 """
 
 _BY_OUTCOME = ", ".join(f"sum(count) FILTER (WHERE outcome = '{name}')" for name in OUTCOMES)
-_WAITED = f"sum({' + '.join(_buckets('waits'))})"
 _LAST = _bin("step", "statement_timestamp()")
 _FIRST = f"{_LAST} - (%(length)s - %(step)s) * interval '1s'"
 _SERIES = f"""
@@ -133,12 +133,12 @@ FROM generate_series({_FIRST}, {_LAST}, %(step)s * interval '1s') period LEFT JO
     SELECT
         {_bin("step", "start")} AS beginning,
         ARRAY[{_BY_OUTCOME}, sum(count) FILTER (WHERE reason IN {RECOVERIES})]::int8[],
-        sum(duration_sum)::float8 / nullif(sum({" + ".join(_buckets("durations"))}), 0),
-        sum(wait_sum)::float8 / nullif({_WAITED}, 0),
-        CASE WHEN {_WAITED} > 0 THEN max(wait_max) END
+        sum(duration_sum)::float8 / nullif(sum(duration_count), 0),
+        sum(wait_sum)::float8 / nullif(sum(wait_count), 0),
+        CASE WHEN sum(wait_count) > 0 THEN max(wait_max) END
     FROM django_pgjobs_tally
     WHERE span IN ({MOMENT}, {MINUTE}, {QUARTER}) AND start >= {_FIRST}
-        AND queue_name = coalesce(%(queue)s, queue_name)
+        AND (%(queue)s::text IS NULL OR queue_name = %(queue)s)
     GROUP BY 1
 ) sums ON beginning = period
 ORDER BY period

@@ -9,6 +9,9 @@ from typing import Any
 from django.db import connections
 from psycopg import pq
 
+from django_pgjobs.logs import label_of
+from django_pgjobs.store.claim import Claim
+
 logger = logging.getLogger("django_pgjobs")
 
 # A connection idle for longer may have been dropped without a word, as by a firewall.
@@ -26,13 +29,13 @@ class Connections:
             if wrapper.connection is not None:
                 self._check(wrapper)
 
-    def after_job(self, job_id: int) -> None:
+    def after_job(self, claim: Claim) -> None:
         for wrapper in self._wrappers:
             if wrapper.queries_log:
                 wrapper.queries_log.clear()
             if wrapper.connection is not None:
                 self._used_at = time.monotonic()
-                self._tidy(wrapper, job_id)
+                self._tidy(wrapper, claim)
 
     def close(self) -> None:
         for wrapper in self._wrappers:
@@ -49,12 +52,13 @@ class Connections:
             wrapper.health_check_enabled = True
             wrapper.health_check_done = False
 
-    def _tidy(self, wrapper: Any, job_id: int) -> None:
+    def _tidy(self, wrapper: Any, claim: Claim) -> None:
         pgconn = getattr(wrapper.connection, "pgconn", None)
         status = pq.TransactionStatus.IDLE if pgconn is None else pgconn.transaction_status
         if wrapper.in_atomic_block or status != pq.TransactionStatus.IDLE:
             if status in (pq.TransactionStatus.INTRANS, pq.TransactionStatus.INERROR):
-                logger.warning("Job %s left a transaction open, which is rolled back.", job_id)
+                text = "Job %s left a transaction open, which is rolled back."
+                logger.warning(text, claim.id, extra=label_of(claim).extra)
             _discard(wrapper)
             return
         checked = wrapper.health_check_done

@@ -4,8 +4,13 @@ import logging
 import math
 import time
 from collections.abc import Sequence
+from logging import ERROR, INFO, WARNING
 
+from django_pgjobs import sentry
+from django_pgjobs.logs import label_of
+from django_pgjobs.maintenance.reaper import Reaped
 from django_pgjobs.states import Ending, Reason, Status, Verdict
+from django_pgjobs.store.finish import UNKNOWN_TASK
 from django_pgjobs.text import one_line
 from django_pgjobs.worker.held import Held
 
@@ -35,7 +40,7 @@ class Journal:
                 self.summarizing, self._since, self._count = True, now, 0
         self._count += len(jobs)
         for job in () if self.summarizing else jobs:
-            logger.info("%s succeeded in %.3f s", _name(job), job.duration)
+            _say(INFO, job, "%s succeeded in %.3f s", job.duration)
 
     def summarize(self) -> None:
         if self.summarizing:
@@ -49,26 +54,33 @@ class Journal:
         cause = one_line(ending.message)
         if ending.reason == Reason.ERROR:
             cause = f"{one_line(ending.exception.rpartition('.')[2])}: {cause}"
-        if status == Status.FAILED:
-            logger.error("%s failed on attempt %s: %s", _name(job), job.claim.attempt, cause)
-        elif status == Status.CANCELLED:
-            logger.info("%s was stopped and cancelled", _name(job))
-        elif verdict.charged:
-            spent = f"{verdict.budget.failures} of {verdict.budget.max_attempts}"
-            text = "%s will retry in %.1f s, having spent attempt %s: %s"
-            logger.warning(text, _name(job), verdict.delay, spent, cause)
-        else:
-            logger.warning("%s was requeued at no attempt: %s", _name(job), cause)
+        with sentry.job_scope(label := label_of(job.claim)):
+            # An executor has itself reported what a job raised.
+            if not (job.unwound and ending.reason == Reason.ERROR):
+                sentry.report_ending(label, ending, status)
+            if status == Status.FAILED:
+                _say(ERROR, job, "%s failed on attempt %s: %s", job.claim.attempt, cause)
+            elif status == Status.CANCELLED:
+                _say(INFO, job, "%s was stopped and cancelled")
+            elif verdict.charged:
+                spent = f"{verdict.budget.failures} of {verdict.budget.max_attempts}"
+                text = "%s will retry in %.1f s, having spent attempt %s: %s"
+                _say(WARNING, job, text, verdict.delay, spent, cause)
+            else:
+                _say(WARNING, job, "%s was requeued at no attempt: %s", cause)
 
     def returned(self, job: Held, status: Status) -> None:
         if status == Status.CANCELLED:
-            logger.info("%s was cancelled", _name(job))
+            _say(INFO, job, "%s was cancelled")
         elif job.snooze is not None:
-            logger.info("%s snoozed for %g s", _name(job), job.snooze)
+            _say(INFO, job, "%s snoozed for %g s", job.snooze)
 
     def unknown(self, job: Held, status: Status) -> None:
         if status == Status.FAILED:
-            logger.error("%s failed, as no worker has known its task for a day", _name(job))
+            with sentry.job_scope(label := label_of(job.claim)):
+                ending = Ending(reason=Reason.UNKNOWN_TASK, message=UNKNOWN_TASK)
+                sentry.report_ending(label, ending, status)
+                _say(ERROR, job, "%s failed, as no worker has known its task for a day")
         else:
             self.warn_rarely(
                 f"No task is named {one_line(job.claim.task_name)} here, so its jobs wait. Deploy "
@@ -76,7 +88,7 @@ class Journal:
             )
 
     def refused(self, job: Held) -> None:
-        logger.warning("%s is no longer this worker's, so its outcome was not recorded", _name(job))
+        _say(WARNING, job, "%s is no longer this worker's, so its outcome was not recorded")
 
     def warn_rarely(self, message: str) -> None:
         """Warn, unless the same was said within the last minute."""
@@ -87,5 +99,16 @@ class Journal:
             logger.warning("%s", message)
 
 
-def _name(job: Held) -> str:
-    return f"Job {job.claim.id} ({one_line(job.claim.task_name)})"
+def log_reaped(reaped: Reaped) -> None:
+    with sentry.job_scope(reaped.label):
+        logger.warning("%s", reaped, extra=reaped.label.extra)
+
+
+def log_unstarted(job_id: int, fate: str) -> None:
+    logger.warning("Job %s %s", job_id, fate, extra={"job_id": job_id})
+
+
+def _say(level: int, job: Held, text: str, *values: object) -> None:
+    """Log a line about a job, whose name fills the text's first placeholder."""
+    name = f"Job {job.claim.id} ({one_line(job.claim.task_name)})"
+    logger.log(level, text, name, *values, extra=label_of(job.claim).extra)

@@ -3,6 +3,7 @@
 import logging
 import time
 
+from django_pgjobs.logs import label_of
 from django_pgjobs.states import Ending, Reason
 from django_pgjobs.store import fence, heartbeat, notify, sessions
 from django_pgjobs.store.connection import ControlConnection
@@ -87,7 +88,8 @@ class Lease:
         if standing is None:
             if not job.forfeited:
                 job.forfeited = True
-                logger.warning("Job %s was taken from this worker, and is killed.", job.claim.id)
+                text = "Job %s was taken from this worker, and is killed."
+                logger.warning(text, job.claim.id, extra=label_of(job.claim).extra)
                 executor.kill("another job in it was taken from this worker")
         elif standing.suspected_at is None or not standing.running:
             job.doubted_at = None

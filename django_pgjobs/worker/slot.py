@@ -17,7 +17,7 @@ from typing import TypeAlias
 
 from django.db import Error as DatabaseError
 
-from django_pgjobs import registry
+from django_pgjobs import registry, sentry
 from django_pgjobs.conf import get_config
 from django_pgjobs.execution import Snoozed, Success, execute
 from django_pgjobs.options import Options
@@ -35,6 +35,7 @@ logger = logging.getLogger("django_pgjobs")
 Work: TypeAlias = tuple[int, float, bool, Row] | None
 
 UNLOADED_RETRY = 1.0
+MAX_FLUSH = 2.0
 THREAD_CHECKS = 4
 THREAD_CHECK_GAP = 0.05
 
@@ -82,7 +83,7 @@ class Slot:
             else:
                 connections.before_job()
                 kind, body = self._attempt(run, quiet)
-                connections.after_job(run.claim.id)
+                connections.after_job(run.claim)
                 if run.progress is not None:
                     run.flush_progress()
                 if self.max_memory and (used := _memory_in_use()) > self.max_memory:
@@ -111,14 +112,16 @@ class Slot:
         try:
             run.load()
         except (DatabaseError, LookupError) as error:
-            logger.warning(
-                "Job %s could not be read, so it waits: %s", run.claim.id, describe(error)
-            )
+            text = "Job %s could not be read, so it waits: %s"
+            logger.warning(text, run.claim.id, describe(error), extra=run.label.extra)
             return channel.SNOOZED, str(UNLOADED_RETRY)
         threads = threading.enumerate() if self.has_neighbours else []
         outcome = execute(run, quiet=quiet)
         if run.stop is not None and threads and _any_thread_besides(threads):
             self.shared.reporter.send(channel.report(channel.LEFT_THREADS, run.ticket))
+        if run.stop is not None:
+            # This process is about to be killed, with any events that it has yet to send.
+            sentry.flush(min(run.claim.stop_grace / 4, MAX_FLUSH))
         if isinstance(outcome, Success):
             if run.committed:
                 return channel.COMMITTED, ""

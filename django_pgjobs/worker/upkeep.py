@@ -1,6 +1,5 @@
 """The maintenance passes of one worker, and what each means for the others."""
 
-import logging
 import math
 import time
 from collections.abc import Iterable
@@ -15,9 +14,8 @@ from django_pgjobs.states import FINISHED
 from django_pgjobs.store.connection import ControlConnection
 from django_pgjobs.worker.gates import Gates
 from django_pgjobs.worker.held import Held
+from django_pgjobs.worker.journal import log_reaped, log_unstarted
 from django_pgjobs.worker.lanes import Lanes
-
-logger = logging.getLogger("django_pgjobs")
 
 
 class Upkeep:
@@ -51,7 +49,7 @@ class Upkeep:
             self.expect_job(0)
         if time.monotonic() >= self.reaper.due:
             for reaped in self.reaper.run_once():
-                logger.warning("%s", reaped)
+                log_reaped(reaped)
                 self.expect_job(0)
                 if reaped.status in FINISHED:
                     ended.append(reaped.suspicion.key[0])
@@ -59,7 +57,7 @@ class Upkeep:
             released = self.releaser.run_once()
             ended += released.ended
             for job_id in released.ended:
-                logger.warning("Job %s will not run, because of a dependency or its batch", job_id)
+                log_unstarted(job_id, "will not run, because of a dependency or its batch")
             if released.progressed:
                 self.lanes.wake()
                 self.gates.wake()
@@ -89,7 +87,7 @@ class Upkeep:
         promotion = self.promoter.run_once()
         ended += promotion.expired
         for job_id in promotion.expired:
-            logger.warning("Job %s expired before it started, and was cancelled", job_id)
+            log_unstarted(job_id, "expired before it started, and was cancelled")
         self.releaser.watch(dependencies=promotion.has_dependencies, batches=promotion.has_batches)
         if promotion.promoted or promotion.expired:
             self.expect_job(0)

@@ -1,0 +1,1 @@
+"""Integrations that need an optional extra."""

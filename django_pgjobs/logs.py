@@ -1,0 +1,71 @@
+"""Put the job that a log record is about on that record, as fields."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from django_pgjobs.store.claim import Claim
+
+
+class Label(NamedTuple):
+    """What may be said of a job anywhere: no arguments, and not the secret in its result's id."""
+
+    job_id: int | str
+    job_task: str
+    job_queue: str
+    job_attempt: int
+
+    @property
+    def extra(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+_NO_JOB = (None,) * len(Label._fields)
+_subject: ContextVar[Label | None] = ContextVar("pgjobs_subject", default=None)
+
+
+def label_of(claim: "Claim") -> Label:
+    return Label(claim.id, claim.task_name, claim.queue_name, claim.attempt)
+
+
+@contextmanager
+def about(label: Label) -> Iterator[None]:
+    """Label what other code logs about a job that is not running here."""
+    token = _subject.set(label)
+    try:
+        yield
+    finally:
+        _subject.reset(token)
+
+
+class Formatter(logging.Formatter):
+    """Shows "-" for the job fields of other records, even those from before the apps load."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        blanks = {name: "-" for name in Label._fields if getattr(record, name, None) is None}
+        # A copy, as other handlers get the same record.
+        return super().formatMessage(logging.makeLogRecord(vars(record) | blanks))
+
+
+def install(current_label: Callable[[], Label | None]) -> None:
+    """Give every record the fields of a Label, unless it already has them."""
+    make_record = logging.Logger.makeRecord
+    if hasattr(make_record, "adds_job_fields"):
+        return
+
+    # Not a record factory: logging raises KeyError if extra= names a field that a factory set.
+    @wraps(make_record)
+    def make_labelled_record(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        fields = vars(record)
+        label = current_label() or _subject.get() or _NO_JOB
+        for name, value in zip(Label._fields, label, strict=True):
+            fields.setdefault(name, value)
+        return record
+
+    make_labelled_record.adds_job_fields = True  # type: ignore[attr-defined]
+    logging.Logger.makeRecord = make_labelled_record  # type: ignore[method-assign]

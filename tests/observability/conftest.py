@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def inline(settings):
+    settings.TASKS = {"default": {"BACKEND": "django_pgjobs.backend.InlineBackend"}}
