@@ -2,8 +2,10 @@ import os
 from pathlib import Path
 
 import pytest
+from django.test import TransactionTestCase
 
 from tests.support import processes, sidelog
+from tests.support.flush import flush_written_tables
 from tests.support.waiting import wait_for
 
 
@@ -31,6 +33,13 @@ def _cheap_processes():
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         patch.setenv("PYTHONPATH", str(processes.ROOT / "tests/support/thrifty"), os.pathsep)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cheap_flush():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TransactionTestCase, "_fixture_teardown", flush_written_tables)
         yield
 
 
