@@ -2,16 +2,18 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from django_pgjobs.store import batches, control, dependencies, notify
 from django_pgjobs.store.db import Database
 
 BATCH = 1_000
-# Spacing passes by their own cost bounds their share of a worker's time.
-SPACING = 4
-SPACING_FOR_BATCHES = 30
-MAX_SPACING = 1.0
+# A pass rests for a multiple of its own cost, which doubles while it finds nothing to do.
+FIRST_SPACING = 2
+LAST_SPACING = 128
+MAX_REST = 0.5
 CONTENDED_RETRY = 0.02
 
 
@@ -27,9 +29,9 @@ class Releaser:
 
     def __init__(self, db: Database) -> None:
         self.db = db
-        self._dependencies = _Pass(SPACING)
-        self._batches = _Pass(SPACING_FOR_BATCHES)
-        self._first_due: int | None = None
+        self._dependencies = _Pass()
+        self._batches = _Pass()
+        self._pending: list[int] = []
 
     @property
     def due(self) -> float:
@@ -46,19 +48,24 @@ class Releaser:
 
     def run_once(self) -> Released:
         progressed, ended = False, []
-        if self._dependencies.begin():
-            release = dependencies.release(self.db, BATCH)
-            moved = release.first_due not in (None, self._first_due)
-            self._first_due = release.first_due
-            self._dependencies.end(again=bool(release.settled or moved))
+        if time.monotonic() >= self._dependencies.due:
+            with self._dependencies.running():
+                release = dependencies.release(self.db, BATCH)
             if not release.had_turn:
                 self._dependencies.due = time.monotonic() + CONTENDED_RETRY
+            # What was pending last time too is locked, and is left to the next poll.
+            elif release.settled or release.pending not in ([], self._pending):
+                self._dependencies.go_on()
+            self._pending = release.pending
             progressed, ended = bool(release.settled), release.failed
-        if self._batches.begin():
-            finishing = batches.finish(self.db, BATCH)
-            cancelled = control.cancel_latecomers(self.db, BATCH) if finishing.cancelling else []
-            self._batches.end(again=finishing.finished == BATCH)
-            progressed, ended = progressed or bool(finishing.finished), ended + cancelled
+        if time.monotonic() >= self._batches.due:
+            with self._batches.running():
+                finishing = batches.finish(self.db, BATCH)
+                if finishing.cancelling:
+                    ended += control.cancel_latecomers(self.db, BATCH)
+            if finishing.finished:
+                self._batches.go_on()
+            progressed |= bool(finishing.finished)
         if ended:
             self.wake()
         if progressed or ended:
@@ -67,8 +74,8 @@ class Releaser:
 
 
 class _Pass:
-    def __init__(self, spacing: int) -> None:
-        self.spacing = spacing
+    def __init__(self) -> None:
+        self._spacing = FIRST_SPACING
         self.is_needed = False
         self.due = math.inf
         self._began = self._earliest = 0.0
@@ -77,12 +84,19 @@ class _Pass:
         if self.is_needed:
             self.due = min(self.due, self._earliest)
 
-    def begin(self) -> bool:
+    @contextmanager
+    def running(self) -> Iterator[None]:
         self._began = time.monotonic()
-        return self._began >= self.due
+        try:
+            yield
+        finally:
+            # Also after an error: a statement that keeps timing out must leave time for claims.
+            cost = time.monotonic() - self._began
+            self._earliest = self._began + 2 * cost + min(self._spacing * cost, MAX_REST)
+            self._spacing = min(2 * self._spacing, LAST_SPACING)
+            self.due = math.inf
 
-    def end(self, *, again: bool) -> None:
-        now = time.monotonic()
-        self._earliest = now + min(self.spacing * (now - self._began), MAX_SPACING)
-        # A pass that has work to do may take half of the time.
-        self.due = 2 * now - self._began if again else math.inf
+    def go_on(self) -> None:
+        """There may be more to do, which may take half of the worker's time."""
+        self._spacing = FIRST_SPACING
+        self.due = self._earliest = 2 * time.monotonic() - self._began

@@ -737,7 +737,9 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="job",
             index=models.Index(
-                condition=models.Q(("awaited", True), ("finished_at__isnull", False)),
+                condition=models.Q(
+                    ("awaited", True), ("status__in", ("succeeded", "failed", "cancelled"))
+                ),
                 fields=["finished_at"],
                 name="pgjobs_job_awaited",
             ),

@@ -203,7 +203,7 @@ class Job(models.Model):
             models.Index(
                 name="pgjobs_job_awaited",
                 fields=["finished_at"],
-                condition=Q(awaited=True, finished_at__isnull=False),
+                condition=Q(awaited=True, status__in=FINISHED),
             ),
             models.Index(
                 name="pgjobs_job_batch",

@@ -9,12 +9,19 @@ from django.db import transaction
 from django_pgjobs.signals import jobs_ended
 from django_pgjobs.states import Status
 from django_pgjobs.store import notify
-from django_pgjobs.store.db import Database, DjangoDatabase, integers
+from django_pgjobs.store.db import Database, DjangoDatabase, Sql, integers
 from django_pgjobs.store.enqueue import INSERT_HANDLERS
 from django_pgjobs.store.fence import DUE
 
+_REQUEUEABLE = "id = ANY(%(ids)s::int8[]) AND status IN ('failed', 'cancelled', 'scheduled')"
+# Before the jobs, which is the order in which cancel_batch() locks.
+_LOCK_BATCHES = f"""
+SELECT FROM django_pgjobs_jobbatch
+WHERE id = ANY(ARRAY(SELECT batch_id FROM django_pgjobs_job WHERE {_REQUEUEABLE}))
+ORDER BY id FOR NO KEY UPDATE
+"""
 # A scheduled job only skips its wait: it keeps its budget and its expiry.
-_REQUEUE = f"""
+_MAKE_DUE = f"""
 UPDATE django_pgjobs_job SET
     status = CASE WHEN awaiting THEN 'blocked' ELSE {DUE} END,
     finished_at = NULL, token = NULL, unknown_since = NULL,
@@ -24,9 +31,10 @@ UPDATE django_pgjobs_job SET
     failures = CASE WHEN status = 'scheduled' THEN failures ELSE 0 END,
     crashes = CASE WHEN status = 'scheduled' THEN crashes ELSE 0 END,
     losses = CASE WHEN status = 'scheduled' THEN losses ELSE 0 END
-WHERE id = ANY(%(ids)s::int8[]) AND status IN ('failed', 'cancelled', 'scheduled')
+WHERE {_REQUEUEABLE}
 RETURNING id
 """
+_REQUEUE = (_LOCK_BATCHES, _MAKE_DUE)
 
 _FAILED_DEPENDENTS = """
 SELECT id FROM django_pgjobs_job job
@@ -135,5 +143,5 @@ def cancel_latecomers(db: Database, limit: int) -> list[int]:
     return [job_id for job_id, status in rows if status == Status.CANCELLED]
 
 
-def _ids(db: Database, sql: str | tuple[str, ...], ids: Collection[int]) -> list[int]:
+def _ids(db: Database, sql: Sql, ids: Collection[int]) -> list[int]:
     return [row[0] for row in db.query(sql, {"ids": integers(ids)})]

@@ -18,11 +18,19 @@ from django_pgjobs.store.steps import PARENT_LOCKS, RELEASE_LOCK, note, noted
 class Release(NamedTuple):
     settled: int
     failed: list[int]
-    # The first dependency that was still to be looked at.
-    first_due: int | None
+    # The first dependency and the first parent that were still to be looked at, if any.
+    pending: list[int]
     # False if another worker was at it.
     had_turn: bool
 
+
+# Conditions here are worded so that only one index can serve each. With finished_at, or a plain
+# 'waiting', a partial index that was empty when last analysed would look cheapest.
+_ENDED = "status IN ('succeeded', 'failed', 'cancelled')"
+_WAITING_FOR = """
+FROM django_pgjobs_dependency WHERE parent_id = parent.id AND state = (SELECT 'waiting')
+"""
+_UNHEARD = f"FROM django_pgjobs_job WHERE awaited AND {_ENDED}"
 
 ANY_OPEN = """(
     SELECT id FROM django_pgjobs_dependency WHERE state IN ('due', 'waiting')
@@ -34,10 +42,10 @@ ANY_OPEN = """(
 # and nothing that ends from then on is pruned while it is held.
 _HOLD_PARENTS = (
     f"SELECT pg_advisory_xact_lock_shared({PARENT_LOCKS}, div(extract(epoch FROM now()), 60)::int)",
-    """
+    f"""
     SELECT count(*) FROM (
         SELECT FROM django_pgjobs_job
-        WHERE id = ANY(%(ids)s::int8[]) AND finished_at IS NOT NULL FOR KEY SHARE
+        WHERE id = ANY(%(ids)s::int8[]) AND {_ENDED} FOR KEY SHARE
     ) held
     """,
     "SELECT id || '-' || secret, id FROM django_pgjobs_job WHERE id = ANY(%(ids)s::int8[])",
@@ -45,6 +53,7 @@ _HOLD_PARENTS = (
 HELD_SINCE = f"""(
     SELECT to_timestamp(min(objid::int8) * 60 - 1) FROM pg_locks
     WHERE locktype = 'advisory' AND objsubid = 2 AND classid = {PARENT_LOCKS}
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 )"""
 
 _LINK = """
@@ -57,12 +66,10 @@ FROM unnest(%(jobs)s::int8[], %(parents)s::int8[]) link (job_id, parent_id)
 _TAKE_TURN = Repeated(note(f"pg_try_advisory_xact_lock({RELEASE_LOCK}, 0)"))
 _HAS_TURN = noted("bool")
 
-_WAITING_FOR = "FROM django_pgjobs_dependency WHERE parent_id = parent.id AND state = 'waiting'"
 # A mark comes off only once none of its dependencies waits, which is in the pass after.
 _HEAR_PARENTS = Repeated(f"""
 WITH parents AS MATERIALIZED (
-    SELECT id, ctid AS location FROM django_pgjobs_job
-    WHERE awaited AND finished_at IS NOT NULL AND {_HAS_TURN}
+    SELECT id, ctid AS location {_UNHEARD} AND {_HAS_TURN}
     ORDER BY finished_at LIMIT %(limit)s::int8 FOR NO KEY UPDATE SKIP LOCKED
 ), heard AS (
     UPDATE django_pgjobs_dependency SET state = 'due' WHERE ctid = ANY(ARRAY(
@@ -105,7 +112,7 @@ WITH {_DUE}, judged AS MATERIALIZED (
     SELECT due.*, CASE
         WHEN parent_id IS NULL THEN 'succeeded'
         WHEN ({_PARENT}) IS NULL THEN 'deleted'
-        ELSE ({_PARENT} AND finished_at IS NOT NULL FOR SHARE SKIP LOCKED)
+        ELSE ({_PARENT} AND {_ENDED} FOR SHARE SKIP LOCKED)
     END AS outcome
     FROM due
 ), settled AS MATERIALIZED (
@@ -146,7 +153,9 @@ WITH {_DUE}, judged AS MATERIALIZED (
     ))
 )
 SELECT
-    (SELECT count(*) FROM settled), ARRAY(SELECT id FROM changed), (SELECT min(id) FROM due),
+    (SELECT count(*) FROM settled), ARRAY(SELECT id FROM changed),
+    ARRAY(SELECT min(id) FROM due HAVING count(*) > 0)
+        || ARRAY(SELECT id {_UNHEARD} ORDER BY finished_at LIMIT 1),
     {_HAS_TURN}
 """)
 

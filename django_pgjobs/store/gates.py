@@ -55,7 +55,8 @@ def _first_gate_from(bound: str) -> str:
         coalesce({limits.concurrency_room("head")}, {UNLIMITED}) AS concurrency_room
     FROM (
         SELECT {_GATE}, priority, id, losses, concurrency_limit, rate_limit, rate_period
-        FROM django_pgjobs_job WHERE {_GATED} AND ({_GATE}) >= ({bound})
+        FROM django_pgjobs_job job
+        WHERE {_GATED} AND ({_GATE}) >= ({bound}) AND {limits.running_twin("job")} IS NULL
         ORDER BY {_GATE}, priority DESC, id LIMIT 1
     ) head
     """
@@ -92,7 +93,8 @@ SELECT
     END) END,
     CASE WHEN served AND rate_room <= 0 THEN {_OLDEST_CLAIM} + gate.rate_period END
 FROM (SELECT * FROM gate LIMIT %(limit)s::int8) gate LEFT JOIN LATERAL (
-    SELECT * FROM {_FIRST_IN_ORDER} first WHERE gate.order_key > '' AND {_IN_GATE}
+    SELECT * FROM {_FIRST_IN_ORDER} first
+    WHERE gate.order_key > '' AND {_IN_GATE} AND {limits.running_twin("first")} IS NULL
 ) first ON true
 """)
 

@@ -43,9 +43,10 @@ def first_entry(job: str, columns: str) -> str:
 
 
 def first_in_order(key: str, columns: str = "id") -> str:
+    """Given an equality, the planner would drop the key from the order and walk the primary key."""
     return f"""(
         SELECT {columns} FROM django_pgjobs_job
-        WHERE order_key > '' AND finished_at IS NULL AND order_key = {key}
+        WHERE order_key > '' AND finished_at IS NULL AND order_key BETWEEN {key} AND {key}
         ORDER BY order_key, id LIMIT 1
     )"""
 

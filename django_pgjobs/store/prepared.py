@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import psycopg
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_pgjobs.store.reply import Reply, Row
 
@@ -65,7 +66,9 @@ def try_prepared(wrapper: Any, sql: Repeated, params: Mapping[str, str | None]) 
     it. That takes a third of the CPU time. Return None, having changed nothing, to leave it to
     Django.
     """
-    if wrapper.execute_wrappers or wrapper.queries_logged:
+    # A backend with its own _cursor() may set the schema there.
+    stock = type(wrapper)._cursor is vars(BaseDatabaseWrapper)["_cursor"]
+    if wrapper.execute_wrappers or wrapper.queries_logged or not stock:
         return None
     wrapper.close_if_health_check_failed()
     wrapper.ensure_connection()

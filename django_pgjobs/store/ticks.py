@@ -8,6 +8,7 @@ from django_pgjobs.cron import EPOCH, Timetable
 from django_pgjobs.store import notify
 from django_pgjobs.store.db import Database, DjangoDatabase
 from django_pgjobs.store.enqueue import insert_stored
+from django_pgjobs.store.steps import note, noted
 
 
 class Declaration(NamedTuple):
@@ -96,10 +97,14 @@ def _enqueue(schedule: str, runs: str, also: str = "") -> str:
     """
 
 
-_TICK = _enqueue(
-    _UNCHANGED,
-    "unnest(%(ticks)s::timestamptz[]) moment WHERE NOT paused",
-    also="next_run_at = %(next)s,",
+# Both lock a step early, or they could miss the job that the lock's last holder inserted.
+_TICK = (
+    note(f"EXISTS ({_UNCHANGED})"),
+    _enqueue(
+        f"SELECT * FROM django_pgjobs_schedule WHERE name = %(name)s AND {noted('bool')}",
+        "unnest(%(ticks)s::timestamptz[]) moment WHERE NOT paused",
+        also="next_run_at = %(next)s,",
+    ),
 )
 _LOCKED = "SELECT * FROM django_pgjobs_schedule WHERE name = %(name)s FOR NO KEY UPDATE"
 _RUN_NOW = (_LOCKED, _enqueue(_LOCKED, "statement_timestamp() moment WHERE true"))

@@ -80,10 +80,10 @@ class WaitingJobs:
             finishing = batches.finish(self.db, BATCH)
             cancelled = control.cancel_latecomers(self.db, BATCH) if finishing.cancelling else []
             _announce(release.failed + cancelled)
-            moved = release.first_due not in (None, looked_at)
+            moved = release.pending not in ([], looked_at)
             if not (release.settled or moved or finishing.finished or cancelled):
                 return
-            looked_at = release.first_due
+            looked_at = release.pending
 
     def _claim(self, open_gates: list[gates.Sighting]) -> list[Row]:
         """Claim the most urgent job, whether it has limits or not."""

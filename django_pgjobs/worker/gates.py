@@ -4,30 +4,32 @@ import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
+from operator import attrgetter
 
 from django_pgjobs.store import gates
-from django_pgjobs.store.connection import ControlConnection
+from django_pgjobs.store.connection import ControlConnection, ControlError
 from django_pgjobs.store.gates import Gate, Sighting
-from django_pgjobs.worker.lookout import Lookout, Urgency
+from django_pgjobs.worker.lookout import SPACING_WHEN_CHECKING, SPACING_WHEN_WOKEN, Lookout, Urgency
 
 # A survey reads this many gates. More take turns, a page at a time.
 PAGE = 1_024
+TURNS_KEPT = 4 * PAGE
 # Each job of a claim takes up to four advisory locks, which come from a shared pool.
 MAX_CLAIM = 32
 SPACING_WHEN_FLOWING = 16
 
 _NONE = (math.inf, 0)
+_FIRST_ID = attrgetter("first_id")
 
 
 @dataclass(slots=True)
-class _Known:
+class _Open:
     gate: Gate
     priority: int
     first_id: int
-    is_suspect: bool
     room: int
-    # When this worker last served it. Among equals, the longest wait goes first.
+    # When this worker last served it, or first saw it. The longest wait goes first.
     turn: int
 
 
@@ -40,68 +42,92 @@ class Gates(Lookout):
         # That of the first job that could start, and the next lower priority that could.
         self.urgency: Urgency = _NONE
         self.next_priority = gates.ANY_PRIORITY
-        self._known: dict[Gate, _Known] = {}
-        # The open gates of the highest priority, in turn.
-        self._next: list[_Known] = []
-        self._start = Gate()
+        self._open: dict[Gate, _Open] = {}
+        # Those of the highest priority, in turn.
+        self._next: list[_Open] = []
+        # Those whose first job has to run alone.
+        self._suspects: list[Gate] = []
+        self._turns: dict[Gate, int] = {}
         self._turn = 0
-        self._holders: dict[int, Gate] = {}
+        self._start = Gate()
+        # How often to reach the last page before a new job is sure to have been seen.
+        self._brisk_rounds = 0
+        self._holders: set[int] = set()
 
     def __bool__(self) -> bool:
         return bool(self._next)
 
+    def check(self) -> None:
+        """Look again, with no sign that anything has changed."""
+        self.survey_due = min(self.survey_due, self._spaced(SPACING_WHEN_CHECKING))
+
+    def expect_new(self, *, hurry: bool = False) -> None:
+        self._brisk_rounds = 2
+        self.wake(hurry=hurry)
+
     def survey(self) -> None:
         began = time.monotonic()
-        sightings, has_more = self._read_page()
+        try:
+            sightings, has_more = self._read_page()
+        except ControlError:
+            # A survey that keeps timing out must leave time for other claims.
+            self._surveyed_at = self.survey_due = 2 * time.monotonic() - began
+            raise
         self._surveyed(time.monotonic() - began)
-        turns = {gate: known.turn for gate, known in self._known.items()}
-        self._known = {s.gate: _Known(*s[:5], turn=turns.get(s.gate, 0)) for s in sightings}
-        self._rank()
+        self._take_note(sightings)
         self.found_nothing = not (self._next or self.suspect_waits or has_more)
         if self._next or has_more:
-            self.survey_due = self._spaced(SPACING_WHEN_FLOWING)
+            brisk = self._brisk_rounds > 0 and not self._next
+            self.survey_due = self._spaced(SPACING_WHEN_WOKEN if brisk else SPACING_WHEN_FLOWING)
         else:
             waits = [s.opens_in for s in sightings if s.opens_in is not None]
             self._rest(min(waits, default=math.inf))
+        self._brisk_rounds -= not has_more
 
     def share(self, slots: int) -> dict[Gate, int]:
-        """Deal free slots out to the gates whose turn it is."""
+        """Deal free slots out to the gates whose turn it is. A full key serves them in order."""
         left = min(slots, MAX_CLAIM)
-        chosen = sorted(self._next[:left], key=lambda known: known.room)
-        depths = {}
-        for position, known in enumerate(chosen):
-            depths[known.gate] = min(known.room, left // (len(chosen) - position))
-            left -= depths[known.gate]
+        chosen = self._next[:left]
+        depths = dict.fromkeys((each.gate for each in chosen), 0)
+        for position, each in enumerate(sorted(chosen, key=lambda each: each.room)):
+            depths[each.gate] = min(each.room, left // (len(chosen) - position))
+            left -= depths[each.gate]
         return depths
 
     def suspect(self) -> dict[Gate, int]:
-        """Hand out a gate whose first job has to run alone."""
-        known = next(k for k in self._known.values() if k.is_suspect and k.room > 0)
-        known.room = 1
-        return {known.gate: 1}
+        gate, self.suspect_waits = self._suspects.pop(0), bool(self._suspects)
+        return {gate: 1}
 
     def advance(self, depths: Mapping[Gate, int], taken: Mapping[int, Gate]) -> None:
         """Take note of a claim on `depths`, which got these job ids."""
-        self._holders |= taken
+        self._holders.update(taken)
         self._turn += 1
         for gate, depth in depths.items():
-            known, ids = self._known[gate], [n for n, each in taken.items() if each == gate]
-            known.room = known.room - depth if len(ids) == depth else 0
-            if ids:
-                known.turn, known.first_id = self._turn, max(ids) + 1
-        self._rank()
+            if ids := [job_id for job_id, each in taken.items() if each == gate]:
+                self._turns[gate] = self._turn
+            if known := self._open.get(gate):
+                known.room = known.room - depth if len(ids) == depth else 0
+                if ids:
+                    known.turn, known.first_id = self._turn, max(ids) + 1
+        # As _rank() would, without sorting a whole page for each claim.
+        served = self._next[: len(depths)]
+        if [each.gate for each in served] == list(depths) and len(served) < len(self._next):
+            self._set_next(self._next[len(served) :] + [each for each in served if each.room > 0])
+        else:
+            self._rank()
         if taken or not self._in_vain:
             self._look_again()
         self._claimed(any_job=bool(taken), any_left=bool(self._next))
 
     def release(self, job_ids: Iterable[int]) -> None:
-        """Take note that jobs have left this worker, and so freed their slots."""
-        if self._holders and (freed := [g for n in job_ids if (g := self._holders.pop(n, None))]):
-            for gate in freed:
-                if (known := self._known.get(gate)) and not known.is_suspect:
-                    known.room = max(known.room, 0) + 1
-            self._rank()
-            self._look_again()
+        """
+        Take note that jobs have left this worker. Their slots are left for a survey to find, as
+        other gates may share the key.
+        """
+        if held := len(self._holders):
+            self._holders.difference_update(job_ids)
+            if len(self._holders) < held:
+                self._look_again()
 
     def _read_page(self) -> tuple[list[Sighting], bool]:
         """Read on from the last full page, and round to the start."""
@@ -117,16 +143,30 @@ class Gates(Lookout):
             self._start = Gate()
         return found, len(last) == PAGE and not wrapped
 
+    def _take_note(self, sightings: list[Sighting]) -> None:
+        self._open, self._suspects = {}, []
+        for gate, priority, first_id, is_suspect, room, _ in sightings:
+            if room > 0:
+                turn = self._turns[gate] = self._turns.pop(gate, self._turn)
+                # Others may pass a suspect, but leave it a slot.
+                self._open[gate] = _Open(gate, priority, first_id, room - is_suspect, turn)
+                if is_suspect:
+                    self._suspects.append(gate)
+        for gate in list(islice(self._turns, max(len(self._turns) - TURNS_KEPT, 0))):
+            del self._turns[gate]
+        self._rank()
+
     def _rank(self) -> None:
-        opened = [known for known in self._known.values() if known.room > 0]
-        able = [known for known in opened if not known.is_suspect]
-        self.suspect_waits = len(able) < len(opened)
-        able.sort(key=lambda known: (-known.priority, known.turn, known.first_id))
-        self._next = list(takewhile(lambda known: known.priority == able[0].priority, able))
-        oldest = min((known.first_id for known in self._next), default=0)
-        self.urgency = (-able[0].priority, oldest) if able else _NONE
+        self.suspect_waits = bool(self._suspects)
+        able = [each for each in self._open.values() if each.room > 0]
+        able.sort(key=lambda each: (-each.priority, each.turn, each.first_id))
+        self._set_next(list(takewhile(lambda each: each.priority == able[0].priority, able)))
         lower = able[len(self._next) : len(self._next) + 1]
         self.next_priority = lower[0].priority if lower else gates.ANY_PRIORITY
+
+    def _set_next(self, turns: list[_Open]) -> None:
+        self._next = turns
+        self.urgency = (-turns[0].priority, min(map(_FIRST_ID, turns))) if turns else _NONE
 
     def _look_again(self) -> None:
         if self._next:

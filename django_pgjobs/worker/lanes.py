@@ -6,11 +6,9 @@ from django_pgjobs.store import claim
 from django_pgjobs.store.claim import Claim, Lane
 from django_pgjobs.store.connection import ControlConnection
 from django_pgjobs.store.gates import ANY_PRIORITY
-from django_pgjobs.worker.lookout import Lookout, Urgency
+from django_pgjobs.worker.lookout import SPACING_WHEN_CHECKING, Lookout, Urgency
 
 MAX_LANES = 32
-# While jobs flow, a survey only double-checks.
-SPACING_WHEN_FLOWING = 100
 
 
 class Lanes(Lookout):
@@ -28,7 +26,7 @@ class Lanes(Lookout):
         self._lanes = sorted(lanes, key=_urgency)
         self.found_nothing = not (lanes or self.suspect_waits)
         if lanes:
-            self.survey_due = self._spaced(SPACING_WHEN_FLOWING)
+            self.survey_due = self._spaced(SPACING_WHEN_CHECKING)
         else:
             self._rest(self.poll_interval)
 

@@ -10,6 +10,7 @@ from django_pgjobs.store.connection import ControlConnection
 # A survey starts at the head of an index, so an open snapshot can make it slow. Spacing
 # surveys by their own cost bounds their share of the time.
 SPACING_WHEN_WOKEN = 4
+SPACING_WHEN_CHECKING = 100
 # However slow, a job that committed behind a cursor is found within this.
 MAX_SPACING = 1.0
 HURRIED_POLL = 0.005

@@ -76,7 +76,7 @@ class Upkeep:
     def expect_anything(self, *, hurry: bool = False) -> None:
         """Look for every kind of work, dependencies and batches that are new included."""
         self.lanes.wake(hurry=hurry)
-        self.gates.wake(hurry=hurry)
+        self.gates.expect_new(hurry=hurry)
         self.promoter.wake()
 
     def recorded(self, jobs: Iterable[Held]) -> None:
@@ -92,4 +92,4 @@ class Upkeep:
         if promotion.promoted or promotion.expired:
             self.expect_job(0)
         elif promotion.has_limited:
-            self.gates.wake()
+            self.gates.check()

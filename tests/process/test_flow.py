@@ -3,13 +3,17 @@
 import signal
 
 import pytest
+from django.db import transaction
+from django.db.models.functions import Now
 
 from django_pgjobs import Batch, Limit, Rate, enqueue_many
 from django_pgjobs.models import Job, Queue
+from tests.store.flow import settle
 from tests.support import flow_tasks
 from tests.support.app.tasks import echo, gated, quick
 from tests.support.flow_tasks import add_up, per_tenant, quick_after_failures, report, spread
 from tests.support.jobs import history_of, job_of, wait_for_status
+from tests.support.store import control_connection
 from tests.support.waiting import wait_for
 
 FLOW = {"IMPORTS": [flow_tasks.__name__]}
@@ -105,6 +109,44 @@ def test_keys_take_turns_and_priority_holds(commands, side):
     order = [event.key for event in side.starts()]
     assert order[:4] == ["highest", "high plain", "wide-0", "late"]
     assert order[-2:] == ["plain", "low"]
+
+
+def test_gates_that_share_a_key_get_it_by_priority_and_in_turn(commands, side):
+    api = Limit(1, key="api")
+    commands.worker("--threads", 4, pgjobs={"POLL_INTERVAL": 3600})
+    gated.using(concurrency=api).enqueue("first")
+    side.wait("first")
+    enqueue_many(
+        quick.using(concurrency=api, ordered=key).prepare(f"{key}{n}")
+        for key in "ab"
+        for n in range(3)
+    )
+    quick.using(concurrency=api, queue_name="urgent", priority=9).enqueue("urgent")
+    side.open("first")
+    wait_until_drained()
+    assert [e.key for e in side.starts()] == ["first", "urgent", "a0", "b0", "a1", "b1", "a2", "b2"]
+
+
+def test_job_that_waits_for_its_twin_holds_up_no_other(commands, side):
+    commands.worker("--threads", 4)
+    twins = [gated.using(unique=True, queue_name=q, priority=p) for q, p in ("a9", "b5")]
+    for task in twins:
+        task.enqueue(task.queue_name)
+        side.wait(task.queue_name)
+    with transaction.atomic():
+        for task in twins:
+            task.enqueue(task.queue_name)
+        Job.objects.filter(status="blocked", queue_name="a").update(losses=2)
+    wait_for_status(quick.using(unique=True, queue_name="a").enqueue("other"), "succeeded")
+
+
+def test_burst_settles_more_parents_than_one_pass_takes(commands):
+    child = echo.using(after=enqueue_many(echo.prepare() for _ in range(2_500))).enqueue()
+    with control_connection() as db:
+        settle(db)
+    Job.objects.filter(status="ready").update(status="succeeded", finished_at=Now())
+    commands.burst(pgjobs={"POLL_INTERVAL": 3600})
+    assert job_of(child).status == "succeeded"
 
 
 def test_more_keys_than_one_survey_reads(commands):

@@ -24,7 +24,7 @@ def take_gated(db, depth=10):
 def settle(db):
     """Run the passes until they have nothing left to do."""
     schedule.promote(db, 1000)
-    while dependencies.release(db, 1000).first_due is not None:
+    while dependencies.release(db, 1000).pending:
         pass
     batches.finish(db, 1000)
 

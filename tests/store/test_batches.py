@@ -114,6 +114,19 @@ def test_cancel_reaches_members_that_commit_late(control):
     assert (batch.counts(), callbacks()) == ({"cancelled": 3}, ["on_failure", "on_finish"])
 
 
+def test_requeue_and_cancel_lock_in_the_same_order(control):
+    batch = Batch()
+    [member] = batch.enqueue([echo.using(run_after=60).prepare()])
+    with transactions() as begin:
+        canceller = begin(lambda: JobBatch.objects.update(description="locked"))
+        assert canceller.value == 1
+        requeue = begin(Job.objects.all().requeue)
+        requeue.wait_until_blocked()
+        assert control.query("SELECT id FROM django_pgjobs_job FOR UPDATE SKIP LOCKED") == [
+            tuple(ids(member))
+        ]
+
+
 def test_task_as_callback_gets_the_id_and_keeps_its_options(control):
     batch = Batch(on_finish=report.using(queue_name="reports", ordered="batch:{batch_id}"))
     batch.enqueue([])

@@ -1,29 +1,27 @@
 """Each hot statement reads little of a large table, whatever the planner believes about it."""
 
-from contextlib import contextmanager
-from typing import NamedTuple
-
 import pytest
 
 from django_pgjobs.states import Status
 from django_pgjobs.store import claim, fence, finish, heartbeat, prune, reap, schedule
-from django_pgjobs.store.prepared import Repeated
+from tests.store.plans import (
+    ATTEMPTS,
+    CHECKPOINTS,
+    JOBS,
+    TABLES,
+    Explaining,
+    forget_everything,
+    set_autovacuum,
+)
 from tests.support.store import OWNER, WORKER, control_connection, ended, key_of, take
 
 # This wraps each test in a transaction of Django's own connection, and so leaves the table alone.
 # One group, so that each large table is built once.
 pytestmark = [pytest.mark.django_db, pytest.mark.long, pytest.mark.xdist_group("plans")]
 
-JOBS, ATTEMPTS, CHECKPOINTS = TABLES = [
-    f"django_pgjobs_{name}" for name in ("job", "attempt", "checkpoint")
-]
 ROWS = 200_000
 RUNNING = 20
 BATCH = 10
-# The smallest group of rows that a statement might wrongly walk is a hundred times this.
-FEW = 10 * RUNNING
-PAGES_PER_ROW = 8
-SPARE_PAGES = 30
 
 # A tenth of the rows each, oldest first: status, queue, run_after, expires_at and finished_at.
 GROUPS = [
@@ -38,63 +36,6 @@ GROUPS = [
 ]
 # What the table held when it was last analysed.
 EARLIER = {"empty": [], "all finished": GROUPS[2:3], "all ready": GROUPS[-1:]}
-
-
-class Explaining:
-    """A Database that measures each statement, undoes it, and then runs it."""
-
-    def __init__(self, db):
-        self.db = db
-        self.scans = []
-
-    def query(self, sql, params=None):
-        # The plan that counts is the one that the connection has cached.
-        with self.rehearsal():
-            self.db.query(sql, params)
-        with self.rehearsal():
-            for step in sql if isinstance(sql, tuple) else [sql]:
-                measured = step.execute if isinstance(step, Repeated) else step
-                explain = f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {measured}"
-                [([explained],)] = self.db.query(explain, params)
-                self.scans += scans_in(explained["Plan"])
-        return self.db.query(sql, params)
-
-    @contextmanager
-    def rehearsal(self):
-        self.db.query("BEGIN")
-        try:
-            yield
-        finally:
-            self.db.query("ROLLBACK")
-
-    def assert_read_little(self, *indexes):
-        assert self.scans
-        assert [scan for scan in self.scans if scan.rows > FEW or scan.wasted_pages > 0] == []
-        assert set(indexes) <= {scan.index for scan in self.scans}
-
-
-class Scan(NamedTuple):
-    kind: str
-    index: str | None
-    rows: float
-    # Entries that an index rejects by itself show only as pages.
-    wasted_pages: float
-
-
-def scans_in(node):
-    children = node.get("Plans", [])
-    if node.get("Relation Name") in TABLES and node["Node Type"].endswith("Scan"):
-        removed = sum(count for name, count in node.items() if name.startswith("Rows Removed"))
-        rows = (node["Actual Rows"] + removed) * node["Actual Loops"]
-        pages = pages_of(node) - sum(map(pages_of, children))
-        allowed = PAGES_PER_ROW * (rows + node["Actual Loops"]) + SPARE_PAGES
-        yield Scan(node["Node Type"], node.get("Index Name"), rows, pages - allowed)
-    for child in children:
-        yield from scans_in(child)
-
-
-def pages_of(node):
-    return node["Shared Hit Blocks"] + node["Shared Read Blocks"]
 
 
 def fill(db, groups):
@@ -132,18 +73,6 @@ def cache_plans(db):
     reap.first_look(db, [], [], BATCH)
     schedule.promote(db, BATCH)
     prune.prune(db, Status.CANCELLED, 0, BATCH)
-
-
-def set_autovacuum(db, enabled):
-    for table in TABLES:
-        change = "RESET (autovacuum_enabled)" if enabled else "SET (autovacuum_enabled = off)"
-        db.query(f"ALTER TABLE {table} {change}")
-
-
-def forget_everything(db):
-    db.query(f"TRUNCATE {', '.join(TABLES)}, django_pgjobs_worker CASCADE")
-    # TRUNCATE resets the row counts, but keeps the statistics of the columns.
-    db.query(f"DELETE FROM pg_statistic WHERE starelid = ANY('{{{','.join(TABLES)}}}'::regclass[])")
 
 
 @pytest.fixture(scope="module", params=["fresh", "none", *EARLIER])
