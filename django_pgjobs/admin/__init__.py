@@ -2,11 +2,23 @@
 
 from django.contrib import admin
 
+from django_pgjobs.admin.batches import BatchAdmin
 from django_pgjobs.admin.jobs import JobAdmin
+from django_pgjobs.admin.overview import OverviewAdmin
+from django_pgjobs.admin.schedules import ScheduleAdmin
 from django_pgjobs.admin.workers import WorkerAdmin
-from django_pgjobs.models import Job, Worker
+from django_pgjobs.models import Job, JobBatch, Overview, Schedule, Worker
 
-__all__ = ["JobAdmin", "WorkerAdmin"]
+__all__ = ["BatchAdmin", "JobAdmin", "OverviewAdmin", "ScheduleAdmin", "WorkerAdmin", "register"]
 
-admin.site.register(Job, JobAdmin)
-admin.site.register(Worker, WorkerAdmin)
+
+def register(site: admin.AdminSite) -> None:
+    """Add all of this app's pages to an admin site."""
+    site.register(Overview, OverviewAdmin)
+    site.register(Job, JobAdmin)
+    site.register(JobBatch, BatchAdmin)
+    site.register(Schedule, ScheduleAdmin)
+    site.register(Worker, WorkerAdmin)
+
+
+register(admin.site)

@@ -1,68 +1,80 @@
 """The ways to change jobs from the admin, and who may use them."""
 
+from collections import Counter
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
-from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
-from django.core.exceptions import PermissionDenied
+from django.core import signing
+from django.core.exceptions import BadRequest, PermissionDenied
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
-from django.urls import URLPattern, path
 from django.utils.translation import gettext_lazy as _
-from django.views.decorators.http import require_POST
 
-from django_pgjobs.admin import changes, paging
-from django_pgjobs.admin.base import ReadOnlyAdmin
+from django_pgjobs.admin import changes, paging, routes, scans
+from django_pgjobs.admin.base import Button, ReadOnlyAdmin, may
 from django_pgjobs.models import Job
 from django_pgjobs.states import FINISHED, Status
 from django_pgjobs.store.db import DjangoDatabase
 
 LISTED_BEFORE_DELETING = 20
 
+# What a page must post again for an action to go on with the same jobs.
+_REPEATED = ("action", ACTION_CHECKBOX_NAME, "select_across", "post", "_to_overview")
+_SALT = "django_pgjobs.admin.progress"
+
 
 class JobActions(ReadOnlyAdmin):
     actions = ["requeue", "cancel", "delete_selected"]
+    button_actions = ("requeue", "cancel")
 
     def has_requeue_permission(self, request: HttpRequest) -> bool:
-        return _may(request, "change") or _may(request, "requeue")
+        return may(request, "change_job", "requeue_job")
 
     def has_cancel_permission(self, request: HttpRequest) -> bool:
-        return _may(request, "change") or _may(request, "cancel")
+        return may(request, "change_job", "cancel_job")
 
     def has_delete_permission(self, request: HttpRequest, obj: Job | None = None) -> bool:
-        return (obj is None or obj.status in FINISHED) and _may(request, "delete")
+        return (obj is None or obj.status in FINISHED) and may(request, "delete_job")
+
+    def get_buttons(self, row: Job) -> list[Button]:
+        buttons = []
+        if row.status == Status.SCHEDULED:
+            buttons.append(Button("requeue", _("Run now")))
+        elif row.status in (Status.FAILED, Status.CANCELLED):
+            buttons.append(Button("requeue", _("Requeue")))
+        if row.status not in FINISHED and not row.cancel_requested:
+            buttons.append(Button("cancel", _("Cancel job")))
+        return buttons
 
     @admin.action(description=_("Requeue selected jobs"), permissions=["requeue"])
-    def requeue(self, request: HttpRequest, queryset: QuerySet[Job]) -> None:
-        changes.make(changes.REQUEUE, request, queryset)
+    def requeue(self, request: HttpRequest, queryset: QuerySet[Job]) -> HttpResponse | None:
+        return self._make(changes.REQUEUE, request, queryset)
 
     @admin.action(description=_("Cancel selected jobs"), permissions=["cancel"])
-    def cancel(self, request: HttpRequest, queryset: QuerySet[Job]) -> None:
-        changes.make(changes.CANCEL, request, queryset)
+    def cancel(self, request: HttpRequest, queryset: QuerySet[Job]) -> HttpResponse | None:
+        return self._make(changes.CANCEL, request, queryset)
 
     @admin.action(description=_("Delete selected jobs"), permissions=["delete"])
     def delete_selected(self, request: HttpRequest, queryset: QuerySet[Job]) -> HttpResponse | None:
         """Replace Django's action, which loads every job and attempt, and takes no lock."""
         if request.POST.get("post"):
-            changes.make(changes.DELETE, request, queryset)
-            return None
-        finished = queryset.filter(status__in=FINISHED)
-        count = paging.count_or_estimate(finished)
-        context = self.admin_site.each_context(request) | {
-            "title": _("Delete finished jobs"),
-            "opts": self.opts,
-            "media": self.media,
-            "count": count,
-            "is_estimate": count > paging.EXACT_UP_TO,
-            "jobs": finished[:LISTED_BEFORE_DELETING],
-            "selected": request.POST.getlist(ACTION_CHECKBOX_NAME),
-            "select_across": request.POST.get("select_across", "0"),
-        }
-        request.current_app = self.admin_site.name
-        return TemplateResponse(request, "admin/django_pgjobs/job/delete_finished.html", context)
+            return self._make(changes.DELETE, request, queryset)
+        if request.POST.get("select_across") == "1":
+            along = routes.for_jobs(request.GET)
+        else:
+            along = [scans.Route(Q(pk__in=request.POST.getlist(ACTION_CHECKBOX_NAME)), ("-id",))]
+        found = scans.search(queryset.filter(status__in=FINISHED), along, paging.COUNT_UP_TO)
+        return self._ask(
+            request,
+            "delete_finished.html",
+            title=_("Delete finished jobs"),
+            count=len(found.matches),
+            is_partial=found.rest is not None,
+            jobs=self.get_queryset(request).filter(pk__in=found.ids[:LISTED_BEFORE_DELETING]),
+        )
 
     def get_deleted_objects(
         self, objs: Any, request: HttpRequest
@@ -82,42 +94,38 @@ class JobActions(ReadOnlyAdmin):
                 # It was requeued after the view checked. This also rolls back the log entry.
                 raise PermissionDenied
 
-    def buttons(self, request: HttpRequest, job: Job) -> list[dict[str, Any]]:
-        """Return the buttons that would change this job, of those that the user may press."""
-        labels = {}
-        if self.has_requeue_permission(request):
-            if job.status == Status.SCHEDULED:
-                labels["requeue"] = _("Requeue to run now")
-            elif job.status in (Status.FAILED, Status.CANCELLED):
-                labels["requeue"] = _("Requeue")
-        is_cancellable = job.status not in FINISHED and not job.cancel_requested
-        if is_cancellable and self.has_cancel_permission(request):
-            labels["cancel"] = _("Cancel job")
-        return [
-            {"label": label, "url": self._keeping_filters(request, f"job_{name}", job.pk)}
-            for name, label in labels.items()
-        ]
+    def _make(
+        self, change: changes.Change, request: HttpRequest, jobs: QuerySet[Job]
+    ) -> HttpResponse | None:
+        progress = _progress_so_far(request)
+        if not changes.advance(change, request, jobs, progress):
+            return self._ask(
+                request,
+                "continue.html",
+                title=_("Still working"),
+                done=change.done % progress.changed,
+                progress=signing.dumps(vars(progress), salt=_SALT),
+            )
+        changes.report(change, request, progress)
+        overview = self.url("overview_changelist")
+        return (
+            HttpResponseRedirect(overview) if overview and "_to_overview" in request.POST else None
+        )
 
-    def get_urls(self) -> list[URLPattern]:
-        view = self.admin_site.admin_view(require_POST(self.button_view))
-        ours = [
-            path(f"<int:pk>/{name}/", view, {"action": name}, name=f"django_pgjobs_job_{name}")
-            for name in ("requeue", "cancel")
-        ]
-        return ours + super().get_urls()
-
-    def button_view(self, request: HttpRequest, pk: int, action: str) -> HttpResponse:
-        is_allowed = getattr(self, f"has_{action}_permission")(request)
-        if not is_allowed or not self.has_view_permission(request):
-            raise PermissionDenied
-        getattr(self, action)(request, self.get_queryset(request).filter(pk=pk))
-        # If the job is gone, its page says so.
-        return HttpResponseRedirect(self._keeping_filters(request, "job_change", pk))
-
-    def _keeping_filters(self, request: HttpRequest, page: str, pk: int) -> str:
-        context: Any = {"opts": self.opts, "preserved_filters": self.get_preserved_filters(request)}
-        return add_preserved_filters(context, self.url(page, pk))
+    def _ask(self, request: HttpRequest, template: str, **context: Any) -> HttpResponse:
+        """Return a page that posts this action again."""
+        repeated = [(name, value) for name in _REPEATED for value in request.POST.getlist(name)]
+        context |= {"opts": self.opts, "media": self.media, "repeated": repeated}
+        request.current_app = self.admin_site.name
+        context = self.admin_site.each_context(request) | context
+        return TemplateResponse(request, f"admin/django_pgjobs/job/{template}", context)
 
 
-def _may(request: HttpRequest, verb: str) -> bool:
-    return request.user.has_perm(f"django_pgjobs.{verb}_job")
+def _progress_so_far(request: HttpRequest) -> changes.Progress:
+    if "progress" not in request.POST:
+        return changes.Progress()
+    try:
+        saved = signing.loads(request.POST["progress"], salt=_SALT)
+    except signing.BadSignature:
+        raise BadRequest("The action's progress was altered. Start it again.") from None
+    return changes.Progress(saved["changed"], Counter(saved["skipped"]), saved["before"])

@@ -1,31 +1,52 @@
-"""What the pages for jobs and for workers share."""
+"""What this app's pages share."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlencode
 
 from django.contrib import admin
-from django.contrib.admin.utils import quote
-from django.db.models import F, QuerySet
-from django.db.models.functions import Now
-from django.http import HttpRequest
-from django.urls import reverse
+from django.contrib.admin.models import CHANGE, LogEntry
+from django.contrib.admin.templatetags.admin_urls import add_preserved_filters
+from django.contrib.admin.utils import quote, unquote
+from django.core.exceptions import PermissionDenied
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import NoReverseMatch, URLPattern, path, reverse
+from django.utils.text import capfirst
+from django.views.decorators.http import require_POST
 
 if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
     # Any, because the rows carry annotations that their models do not declare.
     _ModelAdmin = admin.ModelAdmin[Any]
 else:
     _ModelAdmin = admin.ModelAdmin
 
 
+class Button(NamedTuple):
+    """An action for one row, with a question to ask first if it cannot be undone."""
+
+    action: str
+    label: "StrOrPromise"
+    question: "StrOrPromise" = ""
+
+
 class ReadOnlyAdmin(_ModelAdmin):
-    """An admin with no form to save, for rows that have a heartbeat."""
+    """An admin with no form to save. Rows change only through actions."""
 
     show_facets = admin.ShowFacets.NEVER
     show_full_result_count = False
     # What the list's query string may filter on.
     allowed_lookups: tuple[str, ...] = ()
+    # The columns that can be large.
+    deferred: tuple[str, ...] = ()
+    # The actions that get_buttons() may offer.
+    button_actions: tuple[str, ...] = ()
 
     class Media:
         css = {"all": ["django_pgjobs/admin.css"]}
+        js = ["django_pgjobs/admin.js"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -34,24 +55,94 @@ class ReadOnlyAdmin(_ModelAdmin):
         # Saving a row as it was read would undo whatever a worker has done since.
         return False
 
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         return lookup in self.allowed_lookups and "\0" not in value
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        # By the database's clock, as the reaper judges it.
-        age = Now() - F("heartbeat")
-        rows: QuerySet[Any] = super().get_queryset(request).annotate(heartbeat_age=age)
-        return rows
+        rows: QuerySet[Any] = super().get_queryset(request).annotate(**self.get_annotations())
+        return rows.defer(*self.deferred)
+
+    def get_annotations(self) -> dict[str, Any]:
+        return {}
 
     def get_object(
         self, request: HttpRequest, object_id: str, from_field: str | None = None
     ) -> Any:
         return None if "\0" in object_id else super().get_object(request, object_id, from_field)
 
-    def url(self, page: str, *keys: object) -> str:
-        """Return the address of one of this app's pages, such as "job_change", on this site."""
-        return reverse(
-            f"admin:django_pgjobs_{page}",
-            args=[quote(str(key)) for key in keys],
-            current_app=self.admin_site.name,
-        )
+    def url(self, page: str, *keys: object, **query: object) -> str:
+        """Return the address of a page such as "job_change"; empty if this site lacks it."""
+        args = [quote(str(key)) for key in keys]
+        try:
+            url = reverse(
+                f"admin:django_pgjobs_{page}", args=args, current_app=self.admin_site.name
+            )
+        except NoReverseMatch:
+            return ""
+        return f"{url}?{urlencode(query)}" if query else url
+
+    def get_buttons(self, row: Any) -> list[Button]:
+        """Return the buttons that would change this row."""
+        return []
+
+    def buttons_for(self, request: HttpRequest, row: Any) -> list[tuple[Button, str]]:
+        """Return those that the user may press, with their addresses."""
+        return [
+            (button, self._keeping_filters(request, button.action, row.pk))
+            for button in self.get_buttons(row)
+            if self.may_use(request, button.action)
+        ]
+
+    def may_use(self, request: HttpRequest, action: str) -> bool:
+        names = getattr(self, action).allowed_permissions
+        is_allowed = any(getattr(self, f"has_{name}_permission")(request) for name in names)
+        return is_allowed and self.has_view_permission(request)
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        context["buttons"] = self.buttons_for(request, context["original"])
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(require_POST(self.button_view))
+        prefix = f"django_pgjobs_{self.opts.model_name}"
+        ours = [
+            path(f"<path:object_id>/{name}/", view, {"action": name}, name=f"{prefix}_{name}")
+            for name in self.button_actions
+        ]
+        return ours + super().get_urls()
+
+    def button_view(self, request: HttpRequest, object_id: str, action: str) -> HttpResponse:
+        if not self.may_use(request, action):
+            raise PermissionDenied
+        pk = unquote(object_id)
+        # If the row is gone, its page says so.
+        if row := self.get_object(request, pk):
+            getattr(self, action)(request, self.get_queryset(request).filter(pk=row.pk))
+        if row and "_to_list" in request.POST:
+            return HttpResponseRedirect(self._keeping_filters(request, "changelist"))
+        return HttpResponseRedirect(self._keeping_filters(request, "change", pk))
+
+    def changelist_view(
+        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        title = {"title": capfirst(self.opts.verbose_name_plural)}
+        return super().changelist_view(request, title | (extra_context or {}))
+
+    def _keeping_filters(self, request: HttpRequest, page: str, *keys: object) -> str:
+        context: Any = {"opts": self.opts, "preserved_filters": self.get_preserved_filters(request)}
+        return add_preserved_filters(context, self.url(f"{self.opts.model_name}_{page}", *keys))
+
+
+def may(request: HttpRequest, *codenames: str) -> bool:
+    """Return whether the user has any of these permissions."""
+    return any(request.user.has_perm(f"django_pgjobs.{codename}") for codename in codenames)
+
+
+def log(request: HttpRequest, rows: Iterable[Model], message: str, flag: int = CHANGE) -> None:
+    user_id: Any = request.user.pk
+    LogEntry.objects.log_actions(user_id, list(rows), flag, message)

@@ -1,17 +1,19 @@
 """Requeue, cancel and delete on a user's behalf: in batches, logged, and accounted for."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import messages
-from django.contrib.admin.models import CHANGE, DELETION, LogEntry
+from django.contrib.admin.models import CHANGE, DELETION
 from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext, gettext_lazy, ngettext_lazy
 
+from django_pgjobs.admin.base import log
 from django_pgjobs.models import Job
 from django_pgjobs.states import FINISHED, Status
 from django_pgjobs.store import control
@@ -21,6 +23,10 @@ if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
 BATCH = 1_000
+# How many ids one query finds. It may have to read the whole table, so it is not run per batch.
+IDS_AT_ONCE = 100_000
+# For one request, well within the 30 s that web servers and routers commonly allow.
+SECONDS = 15.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,36 +78,54 @@ _SKIPPED = ngettext_lazy(
 )
 
 
-def make(change: Change, request: HttpRequest, jobs: QuerySet[Any]) -> None:
-    """Apply a change, log it for the jobs that it changed, and tell the user about the rest."""
+@dataclass
+class Progress:
+    changed: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    # Jobs from this id up have been dealt with. Going from new to old leaves out jobs
+    # enqueued meanwhile, such as the on_failure handlers of those just cancelled.
+    before: int | None = None
+
+
+def advance(change: Change, request: HttpRequest, jobs: QuerySet[Any], progress: Progress) -> bool:
+    """Apply and log a change for as long as a request may take. Return whether it is complete."""
     db = DjangoDatabase(jobs.db)
-    total = 0
-    skipped = Counter[str]()
-    for names in _batches(jobs):
+    deadline = time.monotonic() + SECONDS
+    for number, ids in enumerate(_batches(jobs, progress.before)):
+        if number and time.monotonic() > deadline:
+            return False
         with transaction.atomic(using=jobs.db):
+            # Filtered again, as a job may have moved on since its id was found.
+            names = dict(jobs.filter(pk__in=ids).order_by().values_list("pk", "task_name"))
             changed = change.apply(db, list(names))
-            logged: Any = [Job(pk=pk, task_name=names[pk]) for pk in changed]
-            user_id: Any = request.user.pk
-            LogEntry.objects.log_actions(user_id, logged, change.log_flag, change.log_message)
-        total += len(changed)
-        skipped += _statuses(jobs.db, names.keys() - changed)
-    if total:
-        messages.success(request, change.done % total)
-    if skipped:
+            logged = (Job(pk=pk, task_name=names[pk]) for pk in changed)
+            log(request, logged, change.log_message, change.log_flag)
+        progress.changed += len(changed)
+        progress.skipped += _statuses(jobs.db, set(ids).difference(changed))
+        progress.before = ids[-1]
+    return True
+
+
+def report(change: Change, request: HttpRequest, progress: Progress) -> None:
+    if progress.changed:
+        messages.success(request, change.done % progress.changed)
+    if skipped := progress.skipped:
         statuses = ", ".join(f"{status}: {count}" for status, count in skipped.most_common())
         summary = _SKIPPED % {"count": skipped.total(), "statuses": statuses}
         messages.warning(request, f"{summary} {change.rule}")
+    elif not progress.changed:
+        messages.warning(request, gettext("No job matches any more."))
 
 
-def _batches(jobs: QuerySet[Any]) -> Iterator[dict[int, str]]:
-    """
-    Yield task names by id. Going from new to old leaves out jobs enqueued meanwhile,
-    such as the on_failure handlers of those just cancelled.
-    """
-    rows = rest = jobs.order_by("-pk").values_list("pk", "task_name")
-    while names := dict(rest[:BATCH]):
-        yield names
-        rest = rows.filter(pk__lt=min(names))
+def _batches(jobs: QuerySet[Any], before: int | None) -> Iterator[list[int]]:
+    newest_first = jobs.order_by("-pk").values_list("pk", flat=True)
+    while True:
+        ids = list((newest_first.filter(pk__lt=before) if before else newest_first)[:IDS_AT_ONCE])
+        for start in range(0, len(ids), BATCH):
+            yield ids[start : start + BATCH]
+        if len(ids) < IDS_AT_ONCE:
+            return
+        before = ids[-1]
 
 
 def _statuses(alias: str, ids: set[int]) -> Counter[str]:

@@ -2,79 +2,127 @@
 
 import json
 import signal
-from collections.abc import Callable
-from datetime import timedelta
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.contrib import admin
-from django.template.defaultfilters import filesizeformat
+from django.db.models import Model
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.formats import number_format
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
-from django_pgjobs.models import Job, Worker
+from django_pgjobs.models import Job
+from django_pgjobs.states import FINISHED, Status
 
 
 def badge(kind: str, text: object) -> str:
     return format_html('<span class="pgjobs-badge pgjobs-{}">{}</span>', kind, text)
 
 
+def status(job: Job) -> str:
+    if job.status == Status.RUNNING and job.cancel_requested:
+        return badge("warning", _("Cancelling"))
+    return badge(job.status, job.get_status_display())
+
+
 def link(url: str, text: object) -> str:
-    return format_html('<a href="{}">{}</a>', url, text)
+    return format_html('<a href="{}">{}</a>', url, text) if url else format_html("{}", text)
+
+
+def detailed(text: object, detail: object) -> str:
+    """Add a quiet second line, if there is one."""
+    if not detail:
+        return format_html("{}", text)
+    return format_html('{}<span class="pgjobs-detail">{}</span>', text, detail)
 
 
 def _unbroken(text: str) -> str:
     return format_html('<span class="nowrap">{}</span>', text)
 
 
+def number(value: float, capped: bool = False) -> str:
+    text = number_format(round(value, 2), use_l10n=True, force_grouping=True)
+    return f"{text}+" if capped else text
+
+
+def span(seconds: float) -> str:
+    """Return a length of time to two digits or so."""
+    seconds = max(seconds, 0)
+    if 0 < seconds < 0.1:
+        return _("%s ms") % round(seconds * 1000)
+    if seconds < 10:
+        return _("%s s") % number(round(seconds, 1) if seconds % 1 else int(seconds))
+    if seconds < 120:
+        return _("%s s") % int(seconds)
+    if seconds < 2 * 3600:
+        return _("%s min") % int(seconds // 60)
+    if seconds < 2 * 86400:
+        return _("%s h") % int(seconds // 3600)
+    return _("%s d") % int(seconds // 86400)
+
+
+def ago(age: timedelta) -> str:
+    seconds = age.total_seconds()
+    return _("in %s") % span(-seconds) if seconds < -1 else _("%s ago") % span(seconds)
+
+
 def heartbeat(age: timedelta | None, lease: float | None) -> str | None:
     if age is None or lease is None:
         return None
-    seconds = max(age.total_seconds(), 0)
-    if seconds < 120:
-        text = _("%.1f s ago") % seconds
-    elif seconds < 7200:
-        text = _("%d min ago") % (seconds // 60)
-    else:
-        text = _("%d h ago") % (seconds // 3600)
-    text = _unbroken(text)
-    return format_html("{} {}", text, badge("overdue", _("Overdue"))) if seconds > lease else text
+    text = _unbroken(ago(age))
+    is_overdue = age.total_seconds() > lease
+    return format_html("{} {}", text, badge("failed", _("Overdue"))) if is_overdue else text
 
 
-def duration(seconds: float | None) -> str | None:
-    return None if seconds is None else _("%g s") % seconds
-
-
-def progress(stored: str | None) -> str | None:
+def progress(stored: str | None, mask: Callable[[str], str] = str) -> str | None:
     if not stored:
         return None
     report = json.loads(stored)
-    done, total, message = report["done"], report["total"], report["message"]
+    done, total, message = report["done"], report["total"], mask(report["message"])
     if not total:
-        return format_html("{} {}", _number(done), message)
+        return format_html("{} {}", number(done), message)
     return format_html(
         '<progress value="{}" max="{}"></progress> {}&nbsp;/&nbsp;{} {}',
         done,
         total,
-        _number(done),
-        _number(total),
+        number(done),
+        number(total),
         message,
     )
 
 
-def _number(value: float) -> str:
-    return str(round(value, 2))
+def shares(counts: Mapping[str, int]) -> str:
+    """Return a bar of jobs by status, and how many have finished."""
+    total, start, parts = sum(counts.values()), 0, []
+    for name in (*FINISHED, Status.RUNNING):
+        parts.append((name, start, counts.get(name, 0)))
+        start += counts.get(name, 0)
+    return format_html(
+        '<svg class="pgjobs-shares" viewBox="0 0 {} 1" preserveAspectRatio="none" '
+        'aria-hidden="true">{}</svg> {}&nbsp;/&nbsp;{}',
+        total or 1,
+        format_html_join("", '<rect class="pgjobs-{}" x="{}" width="{}" height="1"/>', parts),
+        number(sum(counts.get(name, 0) for name in FINISHED)),
+        number(total),
+    )
 
 
-def stored_json(start: str | None, size: int | None) -> str | None:
-    """Show the start of a document, undecoded: decoding would run the project's codecs."""
-    if start is None or size is None:
-        return None
-    text = format_html('<pre class="pgjobs-text">{}</pre>', start)
-    if len(start.encode()) >= size:
-        return text
-    note = _("Only the start is shown. The whole is %s.") % filesizeformat(size)
-    return format_html('{}<span class="quiet">{}</span>', text, note)
+def limits(job: Job) -> list[tuple[str, str, str]]:
+    """Return the name, the key and the rule of each of a job's limits."""
+    rate = {"limit": job.rate_limit, "period": f"{job.rate_period or 0:g}"}
+    every = [
+        (_("Concurrency"), job.concurrency_key, _("%s at a time") % job.concurrency_limit),
+        (_("Rate"), job.rate_key, _("%(limit)s in %(period)s s") % rate),
+        (_("Ordered"), job.order_key, _("one at a time, in order")),
+        (_("Unique"), job.unique_key, _("one at a time")),
+    ]
+    return [(name, key, rule) for name, key, rule in every if key]
+
+
+def exception_name(path: str) -> str:
+    return path.removeprefix("builtins.").removeprefix("django_pgjobs.exceptions.")
 
 
 def signal_name(number: int) -> str:
@@ -84,14 +132,19 @@ def signal_name(number: int) -> str:
         return str(number)
 
 
-def time_column(model: type[Job] | type[Worker], name: str) -> Callable[[Any], str | None]:
-    """Return a column that shows a time to the second, where Django's stops at the minute."""
+def local(value: datetime) -> datetime:
+    return timezone.localtime(value) if timezone.is_aware(value) else value
 
+
+def moment(value: datetime) -> str:
+    """Show a time to the second, where Django stops at the minute."""
+    value = local(value)
+    return format_html("{} {}", _unbroken(f"{value:%Y-%m-%d}"), f"{value:%H:%M:%S}")
+
+
+def time_column(model: type[Model], name: str) -> Callable[[Any], str | None]:
     @admin.display(description=getattr(model, name).field.verbose_name, ordering=name)
     def column(row: Any) -> str | None:
-        if (value := getattr(row, name)) is None:
-            return None
-        local = timezone.localtime(value) if timezone.is_aware(value) else value
-        return format_html("{} {}", _unbroken(f"{local:%Y-%m-%d}"), f"{local:%H:%M:%S}")
+        return moment(value) if (value := getattr(row, name)) else None
 
     return staticmethod(column)

@@ -5,65 +5,89 @@ from collections import Counter
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Q, QuerySet
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.core.exceptions import ValidationError
+from django.db.models import Case, OuterRef, Q, QuerySet, Subquery, TextField, Value, When
+from django.db.models.functions import Coalesce
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from django_pgjobs.models import Job
-from django_pgjobs.states import FINISHED, SUSPECT_AFTER, Status
+from django_pgjobs.admin import scans
+from django_pgjobs.models import Attempt, Tally
+from django_pgjobs.states import Reason, Status
 
-SAMPLE = 2_000
+SAMPLE = 1_000
 MAX_CHOICES = 50
+KEYS = ("unique_key", "concurrency_key", "rate_key", "order_key")
 
-_ID = re.compile(r"#?([0-9]{1,19})(?:-([0-9a-f]+))?")
+_ID = re.compile(r"#?([0-9]{1,18})(?:-([0-9a-f]+))?")
+_WITHOUT_AN_ATTEMPT = ("", Reason.UNKNOWN_TASK, Reason.DEPENDENCY, Reason.EXPIRED)
 
 
-def has_status(status: str) -> Q:
-    """Match a status. The redundant conditions let PostgreSQL use the partial indexes."""
-    if status in FINISHED:
-        return Q(status=status, finished_at__isnull=False)
-    if status == Status.READY:
-        return Q(status=status) & (Q(losses__lt=SUSPECT_AFTER) | Q(losses__gte=SUSPECT_AFTER))
-    return Q(status=status)
+def named_job(term: str) -> Q | None:
+    """Match the job whose id or result id this is, if it is one."""
+    if not (found := _ID.fullmatch(term.strip())):
+        return None
+    job_id, secret = found.groups()
+    return Q(pk=job_id, secret=secret) if secret else Q(pk=job_id)
 
 
 def matches(term: str) -> Q:
-    """Match a job's id, a result's id, or part of a task's name."""
-    if found := _ID.fullmatch(term):
-        job_id, secret = found.groups()
-        return Q(pk=job_id, secret=secret) if secret else Q(pk=job_id)
-    return Q(task_name__icontains=term)
+    """Match a job's id, a result's id, part of a task's name, or a whole key."""
+    has_key = Q(limited=True) & Q(*((key, term) for key in KEYS), _connector=Q.OR)
+    return named_job(term) or Q(task_name__icontains=term) | has_key
 
 
-class StatusFilter(admin.SimpleListFilter):
+def last_exception() -> Case:
+    """The exception behind a job's reason; empty if no attempt led to it."""
+    attempt = Attempt.objects.filter(job=OuterRef("pk"), number=OuterRef("attempts")).order_by()
+    return Case(
+        When(reason__in=_WITHOUT_AN_ATTEMPT, then=Value("")),
+        default=Coalesce(
+            Subquery(attempt.values("exception")), Value(""), output_field=TextField()
+        ),
+        output_field=TextField(),
+    )
+
+
+class _ExactFilter(admin.SimpleListFilter):
+    """Accepts any value. It offers only the chosen one, so it shows only when a link sets it."""
+
+    parameter_name: str
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [(chosen, chosen)] if (chosen := self.value()) else []
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if not (chosen := self.value()):
+            return queryset
+        try:
+            return queryset.filter(**{self.parameter_name: chosen})
+        except ValidationError as error:
+            raise IncorrectLookupParameters(error) from None
+
+
+class StatusFilter(_ExactFilter):
     title = _("status")
     parameter_name = "status"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
         return list(Status.choices)
 
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        status = self.value()
-        return queryset.filter(has_status(status)) if status else queryset
 
-
-class _NameFilter(admin.SimpleListFilter):
-    """Offers the names among the newest jobs and the latest failures, and accepts any."""
-
-    parameter_name: str
+class _NameFilter(_ExactFilter):
+    """Offers the names among the newest jobs, the latest failures and the tallies."""
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
         rows = model_admin.get_queryset(request).values_list(self.parameter_name, flat=True)
-        newest = rows.order_by("-pk")[:SAMPLE]
-        failed = rows.filter(has_status(Status.FAILED)).order_by("-finished_at")[:SAMPLE]
-        names = {name for name, _ in Counter([*newest, *failed]).most_common(MAX_CHOICES)}
-        if chosen := self.value():
-            names.add(chosen)
-        return [(name, name) for name in sorted(names)]
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Job]) -> QuerySet[Job]:
-        name = self.value()
-        return queryset.filter(**{self.parameter_name: name}) if name else queryset
+        failed = rows.filter(status=Status.FAILED, finished_at__isnull=False)
+        # The running totals, which come first, name everything that has ever run.
+        tallied = Tally.objects.values_list(self.parameter_name, flat=True).order_by("-span")
+        sources = (rows.order_by("-pk"), failed.order_by("-finished_at"), tallied)
+        with scans.by_index(rows.db):
+            sample = [name for source in sources for name in source[:SAMPLE]]
+        names = {(name, name) for name, _ in Counter(sample).most_common(MAX_CHOICES)}
+        return sorted(names.union(super().lookups(request, model_admin)))
 
 
 class QueueFilter(_NameFilter):
@@ -74,3 +98,29 @@ class QueueFilter(_NameFilter):
 class TaskFilter(_NameFilter):
     title = _("task")
     parameter_name = "task_name"
+
+
+class ReasonFilter(_ExactFilter):
+    title = _("reason")
+    parameter_name = "reason"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return list(Reason.choices) if self.value() else []
+
+
+class ExceptionFilter(_ExactFilter):
+    title = _("exception")
+    parameter_name = "exception"
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        return super().queryset(request, queryset.alias(exception=last_exception()))
+
+
+class WorkerFilter(_ExactFilter):
+    title = _("worker")
+    parameter_name = "worker_id"
+
+
+class BatchFilter(_ExactFilter):
+    title = _("batch")
+    parameter_name = "batch_id"

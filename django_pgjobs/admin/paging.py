@@ -1,53 +1,75 @@
-"""Page through millions of jobs without counting them."""
+"""A change list that neither counts nor sorts a large table."""
 
-import json
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from django.contrib.admin.views.main import ORDER_VAR, ChangeList
-from django.core.paginator import Paginator
-from django.db.models import QuerySet
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.contrib.admin.views.main import ORDER_VAR, PAGE_VAR, ChangeList
+from django.core import signing
+from django.http import HttpRequest
 
-if TYPE_CHECKING:
-    _Paginator = Paginator[Any]
-else:
-    _Paginator = Paginator
+from django_pgjobs.admin import scans
 
-EXACT_UP_TO = 10_000
+COUNT_UP_TO = 2_000
 
 
-def count_or_estimate(rows: QuerySet[Any]) -> int:
-    """Count up to EXACT_UP_TO. Beyond it, return the planner's guess."""
-    keys = rows.order_by().values("pk")
-    counted = keys[: EXACT_UP_TO + 1].count()
-    if counted <= EXACT_UP_TO:
-        return counted
-    plan = json.loads(keys.explain(format="json"))[0]["Plan"]
-    return max(counted, int(plan["Plan Rows"]))
+class ScannedList(ChangeList):
+    """
+    If the search finds every match, this is Django's list, with its pages and sorting.
+    Otherwise it is one page, with a link whose page parameter is a position to go on from.
+    """
 
+    model_admin: Any
 
-class EstimatingPaginator(_Paginator):
-    """Has pages only as far as it counted: later ones may not exist, and their OFFSET is slow."""
+    def get_results(self, request: HttpRequest) -> None:
+        self.routes = self.model_admin.get_routes(request)
+        start, searched = self._position(request.GET.get(PAGE_VAR, ""))
+        self.found = scans.search(self.queryset, self.routes, COUNT_UP_TO, start)
+        # Since the last match.
+        self.searched = searched + self.found.searched
+        self.is_continued = start is not None
+        self.is_partial = self.is_continued or self.found.rest is not None
+        self.has_full_page = len(self.found.matches) > self.list_per_page
+        ids = self.found.ids
+        if self.is_partial:
+            ids, self.sortable_by = ids[: self.list_per_page], ()
+            self.params.pop(ORDER_VAR, None)
+        if ORDER_VAR in self.params or not self.routes:
+            order = self.queryset.query.order_by
+        else:
+            order = self.routes[-1].order
+        # Actions do not use this attribute, so "select all" still means every match.
+        self.queryset = self.root_queryset.filter(pk__in=ids).order_by(*order)
+        super().get_results(request)
 
-    @cached_property
-    def count(self) -> int:
-        assert isinstance(self.object_list, QuerySet)
-        return count_or_estimate(self.object_list)
+    def get_ordering_field_columns(self) -> Any:
+        # Unless the user chose a column, the order is the index's.
+        return super().get_ordering_field_columns() if ORDER_VAR in self.params else {}
 
-    @cached_property
-    def num_pages(self) -> int:
-        return max(1, -(-min(self.count, EXACT_UP_TO) // self.per_page))
-
-
-class JobList(ChangeList):
     @property
-    def is_estimate(self) -> bool:
-        return self.result_count > EXACT_UP_TO
+    def first_url(self) -> str:
+        return self.get_query_string()
 
     @property
-    def older_url(self) -> str | None:
-        """On the last page of a list that goes on, the address of its continuation."""
-        rows = list(self.result_list)
-        if not rows or self.page_num < self.paginator.num_pages or ORDER_VAR in self.params:
+    def next_url(self) -> str | None:
+        at = self.found.matches[self.list_per_page - 1] if self.has_full_page else self.found.rest
+        if at is None:
             return None
-        return self.get_query_string({"id__lt": rows[-1].pk}) if self.is_estimate else None
+        searched = 0 if self.found.matches else self.searched
+        token = signing.dumps([searched, at.route, *map(str, at.key)], salt=self._salt)
+        return self.get_query_string({PAGE_VAR: token})
+
+    def _position(self, page: str) -> tuple[scans.Position | None, int]:
+        if ":" not in page:
+            return None, 0
+        try:
+            searched, route, *texts = signing.loads(page, salt=self._salt)
+        except signing.BadSignature:
+            raise IncorrectLookupParameters from None
+        fields: Any = map(self.opts.get_field, self.routes[route].columns)
+        key = [field.to_python(text) for field, text in zip(fields, texts, strict=True)]
+        return scans.Position(route, key), searched
+
+    @property
+    def _salt(self) -> str:
+        """A position means nothing along other routes."""
+        return f"{self.opts.label} {[route.order for route in self.routes]}"

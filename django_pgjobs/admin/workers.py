@@ -1,12 +1,11 @@
 """The list of workers and a worker's page."""
 
 from typing import Any
-from urllib.parse import urlencode
 
 from django.contrib import admin
 from django.contrib.postgres.expressions import ArraySubquery
-from django.db.models import OuterRef, QuerySet
-from django.http import HttpRequest
+from django.db.models import F, OuterRef
+from django.db.models.functions import Now
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -28,24 +27,22 @@ class WorkerAdmin(ReadOnlyAdmin):
     ordering = ["id"]
     fields = readonly_fields = _COLUMNS + _DETAILS
 
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+    def get_annotations(self) -> dict[str, Any]:
         jobs = Job.objects.filter(status=Status.RUNNING, worker_id=OuterRef("pk")).order_by("pk")
-        ids = ArraySubquery(jobs.values("pk"))
-        workers: QuerySet[Any] = super().get_queryset(request).annotate(job_ids=ids)
-        return workers
+        return {
+            "job_ids": ArraySubquery(jobs.values("pk")),
+            "heartbeat_age": Now() - F("heartbeat"),
+        }
 
     started = display.time_column(Worker, "started_at")
 
     @admin.display(description=_("status"), ordering="stopping")
     def state(self, worker: Any) -> str:
         if worker.stopping:
-            return display.badge("stopping", _("Stopping"))
+            return display.badge("warning", _("Stopping"))
         if worker.heartbeat_age.total_seconds() > worker.lease:
-            return display.badge("overdue", _("Silent"))
-        return display.badge("serving", _("Serving"))
+            return display.badge("failed", _("Silent"))
+        return display.badge("succeeded", _("Serving"))
 
     @admin.display(description=_("heartbeat"), ordering="heartbeat")
     def last_heartbeat(self, worker: Any) -> str | None:
@@ -67,11 +64,11 @@ class WorkerAdmin(ReadOnlyAdmin):
     def running(self, worker: Any) -> str:
         if not worker.job_ids:
             return "0"
-        query = urlencode({"status": Status.RUNNING, "worker_id": worker.pk})
+        url = self.url("job_changelist", status=Status.RUNNING, worker_id=worker.pk)
         first = [(self.url("job_change", pk), pk) for pk in worker.job_ids[:LINKED_JOBS]]
         return format_html(
             "{} ({}{})",
-            display.link(f"{self.url('job_changelist')}?{query}", len(worker.job_ids)),
+            display.link(url, len(worker.job_ids)),
             format_html_join(", ", '<a href="{}">#{}</a>', first),
             ", …" if len(worker.job_ids) > LINKED_JOBS else "",
         )

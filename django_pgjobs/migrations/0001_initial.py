@@ -337,6 +337,21 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.CreateModel(
+            name="Overview",
+            fields=[],
+            options={
+                "verbose_name": "overview",
+                "verbose_name_plural": "overview",
+                "proxy": True,
+                "default_permissions": (),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("django_pgjobs.queue",),
+        ),
+        migrations.CreateModel(
             name="RateEntry",
             fields=[
                 ("id", models.BigAutoField(primary_key=True, serialize=False)),
@@ -681,7 +696,7 @@ class Migration(migrations.Migration):
             model_name="job",
             index=models.Index(
                 condition=models.Q(("status", "scheduled")),
-                fields=["run_after"],
+                fields=["run_after", "id"],
                 name="pgjobs_job_scheduled",
             ),
         ),
@@ -706,6 +721,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="job",
             index=models.Index(
+                condition=models.Q(("max_attempts__gte", 1), ("status", "cancelled")),
+                fields=["enqueued_at", "id"],
+                name="pgjobs_job_cancelled",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
                 condition=models.Q(("limited", True), ("awaiting", False), ("status", "blocked")),
                 fields=[
                     "queue_name",
@@ -716,6 +739,16 @@ class Migration(migrations.Migration):
                     "id",
                 ],
                 name="pgjobs_job_gated",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(
+                    ("max_attempts__gte", 1), ("awaiting", True), ("status", "blocked")
+                ),
+                fields=["queue_name", "priority", "id"],
+                name="pgjobs_job_awaiting",
             ),
         ),
         migrations.AddIndex(
@@ -748,7 +781,7 @@ class Migration(migrations.Migration):
             model_name="job",
             index=models.Index(
                 condition=models.Q(("batch__isnull", False)),
-                fields=["batch", "status"],
+                fields=["batch", "status", "id"],
                 name="pgjobs_job_batch",
             ),
         ),

@@ -2,6 +2,7 @@
 
 from django_pgjobs.models.history import Attempt, Checkpoint
 from django_pgjobs.models.jobs import Job, JobQuerySet
+from django_pgjobs.models.overview import Overview
 from django_pgjobs.models.queues import Queue, RateEntry
 from django_pgjobs.models.schedules import Schedule
 from django_pgjobs.models.tallies import Tally
@@ -15,6 +16,7 @@ __all__ = [
     "Job",
     "JobBatch",
     "JobQuerySet",
+    "Overview",
     "Queue",
     "RateEntry",
     "Schedule",

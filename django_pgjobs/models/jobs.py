@@ -15,6 +15,9 @@ from django_pgjobs.states import FINISHED, SUSPECT_AFTER, WAITING, Reason, Statu
 from django_pgjobs.store import control
 
 _LIMITED = Q(limited=True)
+# True of every job. Only a query that repeats it can use the indexes that the admin pages by,
+# so stale statistics cannot draw a worker's statement to them.
+FOR_PAGING = Q(max_attempts__gte=1)
 
 
 class JobQuerySet(PrimaryQuerySet["Job"]):
@@ -164,7 +167,7 @@ class Job(models.Model):
             ),
             models.Index(
                 name="pgjobs_job_scheduled",
-                fields=["run_after"],
+                fields=["run_after", "id"],
                 condition=Q(status=Status.SCHEDULED),
             ),
             models.Index(
@@ -176,6 +179,12 @@ class Job(models.Model):
                 name="pgjobs_job_finished",
                 fields=["status", "finished_at"],
                 condition=Q(finished_at__isnull=False),
+            ),
+            # Not by finished_at, which one statement can make the same for a million jobs.
+            models.Index(
+                name="pgjobs_job_cancelled",
+                fields=["enqueued_at", "id"],
+                condition=FOR_PAGING & Q(status=Status.CANCELLED),
             ),
             # A job without flow control is in none of the rest.
             models.Index(
@@ -189,6 +198,11 @@ class Job(models.Model):
                     "id",
                 ],
                 condition=_LIMITED & Q(status=Status.BLOCKED, awaiting=False),
+            ),
+            models.Index(
+                name="pgjobs_job_awaiting",
+                fields=["queue_name", "priority", "id"],
+                condition=FOR_PAGING & Q(status=Status.BLOCKED, awaiting=True),
             ),
             models.Index(
                 name="pgjobs_job_holding",
@@ -207,7 +221,7 @@ class Job(models.Model):
             ),
             models.Index(
                 name="pgjobs_job_batch",
-                fields=["batch", "status"],
+                fields=["batch", "status", "id"],
                 condition=Q(batch__isnull=False),
             ),
         ]

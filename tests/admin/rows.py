@@ -1,17 +1,24 @@
 """Rows in any state, written directly, and the admin's addresses."""
 
+import json
+import re
 from datetime import timedelta
+from html import unescape
+from uuid import uuid4
 
 from django.contrib.admin.models import LogEntry
 from django.contrib.messages import get_messages
 from django.db import connection
 from django.db.models.functions import Now
 
-from django_pgjobs.models import Attempt, Job, Worker
+from django_pgjobs.models import Attempt, Job, JobBatch, Schedule, Worker
 from django_pgjobs.states import FINISHED
 
 JOBS = "/admin/django_pgjobs/job/"
 WORKERS = "/admin/django_pgjobs/worker/"
+OVERVIEW = "/admin/django_pgjobs/overview/"
+SCHEDULES = "/admin/django_pgjobs/schedule/"
+BATCHES = "/admin/django_pgjobs/jobbatch/"
 SECRET = "5ec2e75ec2e75ec2e700"
 WORKER_ID = "web_1:42:abc"
 
@@ -36,11 +43,11 @@ def make_job(status="ready", **fields):
         values["finished_at"] = Now()
     elif status == "scheduled":
         values["run_after"] = ago(-3600)
-    elif status == "blocked":
-        values |= {"limited": True, "concurrency_key": "printer", "concurrency_limit": 1}
     elif status == "running":
         values |= {"worker_id": WORKER_ID, "token": 1, "locked_at": Now(), "heartbeat": Now()}
         values |= {"heartbeat_interval": 1, "lease": 3600}
+    elif status == "blocked" and "awaiting" not in fields:
+        values |= {"limited": True, "concurrency_key": "tenant:7", "concurrency_limit": 3}
     return Job.objects.create(status=status, **values | fields)
 
 
@@ -68,6 +75,28 @@ def make_worker(id=WORKER_ID, **fields):
     return Worker.objects.create(id=id, heartbeat_interval=1, **values | {"lease": 3600} | fields)
 
 
+def make_failure(status="failed", exception="builtins.ValueError", message="It broke.", **fields):
+    job = make_job(status, **{"reason": "error", "attempts": 1, "message": message} | fields)
+    make_attempts(job, job.attempts, exception=exception, message=message, reason=job.reason)
+    return job
+
+
+def make_schedule(name="shop.report", **fields):
+    values = {"expression": "0 7 * * *", "time_zone": "UTC", "catch_up": 1, "overlap": False}
+    job = {"task_name": name, "queue_name": "default", "priority": 0, "backend": "default"}
+    job |= {"max_attempts": 5, "max_crashes": 3, "stop_grace": 2, "arguments": "[[],{}]"}
+    values |= {"job_json": json.dumps(job), "next_run_at": ago(-3600), "seen_at": Now()}
+    return Schedule.objects.create(name=name, declared_by=WORKER_ID, **values | fields)
+
+
+def make_batch(description="Import", members=(), **fields):
+    """Takes the members' number by status."""
+    batch = JobBatch.objects.create(id=uuid4(), description=description, **fields)
+    for status, count in dict(members).items():
+        copy_job(make_job(status, batch=batch), count - 1)
+    return batch
+
+
 def page_of(job, page="change"):
     return f"{JOBS}{job.pk}/{page}/"
 
@@ -76,6 +105,11 @@ def html(client, url, query=None):
     response = client.get(url, query)
     assert response.status_code == 200
     return response.text
+
+
+def text_of(page):
+    """What a reader sees, on one line."""
+    return " ".join(unescape(re.sub("<[^>]*>", " ", page)).split())
 
 
 def listed(client, **query):

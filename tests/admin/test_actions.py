@@ -5,7 +5,7 @@ from django.contrib.admin.models import LogEntry
 from django.db.models.signals import pre_save
 from django.test import Client
 
-from django_pgjobs.admin import changes
+from django_pgjobs.admin import changes, paging
 from django_pgjobs.models import Job
 from django_pgjobs.states import Status
 from tests.admin.rows import (
@@ -73,12 +73,32 @@ def test_the_button_stops_a_job_on_a_real_worker(commands, side, admin_client):
 
 def test_select_all_covers_the_filtered_jobs_in_batches(admin_client, monkeypatch):
     monkeypatch.setattr(changes, "BATCH", 4)
+    monkeypatch.setattr(changes, "IDS_AT_ONCE", 5)
+    monkeypatch.setattr(paging, "COUNT_UP_TO", 3)
     job, other = make_job("failed", queue_name="mail"), make_job("failed")
     copy_job(job, 9)
     response = act(admin_client, "requeue", [job], f"{JOBS}?queue_name=mail", select_across=1)
     assert told(response) == ["Requeued 10 jobs."]
     assert len(logged()) == Job.objects.filter(status="ready").count() == 10
     assert status_of(other) == "failed"
+
+
+def test_a_long_action_goes_on_over_several_requests(admin_client, monkeypatch):
+    for name, value in (("BATCH", 2), ("IDS_AT_ONCE", 4), ("SECONDS", 0)):
+        monkeypatch.setattr(changes, name, value)
+    job = make_job("succeeded")
+    copy_job(make_job("failed"), 4)
+    response, pages = act(admin_client, "requeue", [job], select_across=1, index=0), []
+    late = make_job("failed")
+    while response.status_code == 200:
+        pages.append(response.context["done"])
+        form = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', response.text))
+        assert admin_client.post(JOBS, form | {"progress": "forged"}).status_code == 400
+        response = admin_client.post(JOBS, form)
+    assert pages == ["Requeued 2 jobs.", "Requeued 4 jobs."]
+    done, skipped = told(response)
+    assert (done, len(logged()), status_of(late)) == ("Requeued 5 jobs.", 5, "failed")
+    assert skipped.startswith("Skipped 1 job (succeeded: 1).")
 
 
 def test_cancelling_everything_spares_the_handlers_that_it_enqueues(admin_client, monkeypatch):

@@ -2,8 +2,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from django_pgjobs.admin import filters, paging
-from django_pgjobs.models import Job
+from django_pgjobs.admin import filters
 from django_pgjobs.states import Status
 from tests.admin.rows import (
     JOBS,
@@ -17,6 +16,7 @@ from tests.admin.rows import (
     make_job,
     make_worker,
 )
+from tests.admin.scene import tally
 
 
 def test_jobs_filter_by_status_queue_and_task(admin_client):
@@ -35,9 +35,10 @@ def test_filters_offer_recent_and_failed_names_and_accept_any(admin_client, monk
     old = make_job(queue_name="old")
     make_job("failed", queue_name="broken")
     make_job(queue_name="new")
+    tally(60, "succeeded", 1, queue="ran")
     page = html(admin_client, JOBS)
-    offered = [f"?queue_name={name}" in page for name in ("old", "broken", "new")]
-    assert offered == [False, True, True]
+    offered = [f"?queue_name={name}" in page for name in ("old", "broken", "new", "ran")]
+    assert offered == [False, True, True, True]
     assert listed(admin_client, queue_name="old") == [old.pk]
 
 
@@ -47,6 +48,12 @@ def test_search_finds_an_id_a_result_id_or_part_of_a_task_name(admin_client):
     for term in (job.pk, f" #{job.pk} ", job.result_id, "make_REP"):
         assert listed(admin_client, q=term) == [job.pk]
     assert listed(admin_client, q=f"{job.pk}-abc") == []
+
+
+def test_search_finds_a_whole_key(admin_client):
+    job = make_job("blocked", concurrency_key="tenant:1")
+    make_job("blocked", concurrency_key="tenant:12")
+    assert listed(admin_client, q="tenant:1") == [job.pk]
 
 
 @pytest.mark.parametrize("term", ["9" * 19, "9" * 5000, "-1", "²", "%", "\\", "'; --", "1-"])
@@ -63,8 +70,10 @@ def test_an_odd_search_finds_nothing(admin_client, term):
         ({"worker_id": "\0"}, 400),
         ({"secret__startswith": "5"}, 400),
         ({"arguments_json__regex": "("}, 400),
-        ({"id__lt": "x"}, 302),
-        ({"id__lt": "9" * 40}, 200),
+        ({"batch_id": "x"}, 302),
+        ({"exception": "\0"}, 400),
+        ({"p": "forged:position"}, 302),
+        ({"p": "9" * 40}, 200),
         ({"status": "nonsense"}, 200),
         ({"o": "1.2.3.4.5.6.7.-8.9.99"}, 200),
     ],
@@ -113,27 +122,5 @@ def test_the_list_makes_a_few_bounded_queries_and_skips_large_columns(admin_clie
     many = job_queries(admin_client)
     assert len(many) == len(few)
     for sql in many:
-        assert "LIMIT" in sql.rpartition("FROM")[2]
+        assert "LIMIT" in sql.rpartition("FROM")[2] or '"id" IN (' in sql
         assert not any(word in sql for word in ("DISTINCT", "arguments_json", "result_json"))
-
-
-def test_a_long_list_is_estimated_and_continues_from_its_last_page(admin_client, monkeypatch):
-    monkeypatch.setattr(paging, "EXACT_UP_TO", 200)
-    copy_job(make_job(), 249)
-    first = admin_client.get(JOBS)
-    assert "is an estimate" in first.text
-    assert "Older jobs" not in first.text
-    last = admin_client.get(JOBS, {"p": 2})
-    assert "Older jobs" in last.text
-    rest = admin_client.get(JOBS + last.context["cl"].older_url)
-    assert "is an estimate" not in rest.text
-    seen = [job.pk for page in (first, last, rest) for job in page.context["cl"].result_list]
-    assert seen == list(Job.objects.order_by("-pk").values_list("pk", flat=True))
-
-
-@pytest.mark.parametrize("status", ["failed", "ready", "running", "scheduled"])
-def test_a_rare_status_is_found_through_an_index(db, status):
-    copy_job(make_job("succeeded"), 5000)
-    with connection.cursor() as cursor:
-        cursor.execute("ANALYZE django_pgjobs_job")
-    assert "Seq Scan" not in Job.objects.filter(filters.has_status(status)).explain()

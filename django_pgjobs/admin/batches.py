@@ -1,0 +1,170 @@
+"""The list of batches and a batch's page."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+from uuid import UUID
+
+from django.contrib import admin, messages
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html, format_html_join
+from django.utils.translation import gettext, ngettext
+from django.utils.translation import gettext_lazy as _
+
+from django_pgjobs.admin import display, paging, scans
+from django_pgjobs.admin.base import Button, ReadOnlyAdmin, log, may
+from django_pgjobs.models import JobBatch
+from django_pgjobs.states import FINISHED, Status
+from django_pgjobs.store.db import DjangoDatabase
+from django_pgjobs.store.overview import indexes_only
+
+# For all the batches on one page together.
+COUNTED_MEMBERS = 150_000
+
+_COUNT = """
+SELECT id, status, count(*) FROM (
+    SELECT batch.id, status FROM unnest(%(ids)s::uuid[]) batch (id),
+    LATERAL (SELECT status FROM django_pgjobs_job WHERE batch_id = batch.id OFFSET 0) member
+    LIMIT %(limit)s
+) member GROUP BY id, status
+"""
+
+
+def count_members(batches: Iterable[Any]) -> None:
+    """Set each batch's `members`, unfinished ones first; None for those beyond the limit."""
+    limit = COUNTED_MEMBERS
+    batches = sorted(batches, key=lambda batch: batch.finished_at is not None)
+    with indexes_only(db := DjangoDatabase()):
+        rows = db.query(_COUNT, {"ids": [batch.pk for batch in batches], "limit": limit + 1})
+    live = {batch.pk: Counter[str]() for batch in batches}
+    for pk, status, count in rows:
+        live[pk][status] = count
+    for batch in batches:
+        limit -= live[batch.pk].total()
+        pruned = Counter({status.value: getattr(batch, f"pruned_{status}") for status in FINISHED})
+        batch.members = live[batch.pk] + pruned if limit >= 0 else None
+
+
+class BatchList(paging.ScannedList):
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        count_members(self.result_list)
+
+
+class FinishedFilter(admin.SimpleListFilter):
+    title = _("status")
+    parameter_name = "finished"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("no", _("Unfinished")), ("yes", _("Finished"))]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        chosen = self.value()
+        return queryset.filter(finished_at__isnull=chosen == "no") if chosen else queryset
+
+
+class BatchAdmin(ReadOnlyAdmin):
+    actions = button_actions = ("cancel",)
+    list_display = ["name", "state", "progress", "created", "finished"]
+    list_filter = [FinishedFilter]
+    list_per_page = 25
+    allowed_lookups = ("finished",)
+    deferred = ("on_success_json", "on_failure_json", "on_finish_json")
+    ordering = ["-created_at"]
+    search_fields = ["description"]
+    search_help_text = _("A batch's ID, or part of its description.")
+    fields = readonly_fields = (
+        *("id", "description", "state", "progress", "jobs_by_status"),
+        *("created", "cancelled", "finished"),
+    )
+
+    def has_cancel_permission(self, request: HttpRequest) -> bool:
+        return may(request, "cancel_jobbatch")
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[BatchList]:
+        return BatchList
+
+    def get_routes(self, request: HttpRequest) -> list[scans.Route]:
+        named = _named_batch(request.GET.get("q", ""))
+        return [scans.Route(named or Q(), ("-created_at", "-id"))]
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
+    ) -> tuple[QuerySet[Any], bool]:
+        if named := _named_batch(search_term):
+            return queryset.filter(named), False
+        return super().get_search_results(request, queryset, search_term)
+
+    def get_object(
+        self, request: HttpRequest, object_id: str, from_field: str | None = None
+    ) -> Any:
+        if batch := super().get_object(request, object_id, from_field):
+            batch.members = batch.counts()
+        return batch
+
+    def get_buttons(self, row: JobBatch) -> list[Button]:
+        if row.finished_at or row.cancelled_at:
+            return []
+        return [Button("cancel", _("Cancel batch"), _("Cancel all its unfinished jobs?"))]
+
+    @admin.action(description=_("Cancel selected batches"), permissions=["cancel"])
+    def cancel(self, request: HttpRequest, queryset: QuerySet[JobBatch]) -> None:
+        done = 0
+        for batch in queryset.filter(finished_at=None):
+            with transaction.atomic(using=queryset.db):
+                if batch.cancel():
+                    log(request, [batch], "Cancelled.")
+                    done += 1
+        if done:
+            text = ngettext("Cancelled %d batch.", "Cancelled %d batches.", done)
+            messages.success(request, text % done)
+        else:
+            text = gettext("A batch that has finished or is already cancelled cannot be cancelled.")
+            messages.warning(request, text)
+
+    created = display.time_column(JobBatch, "created_at")
+    cancelled = display.time_column(JobBatch, "cancelled_at")
+    finished = display.time_column(JobBatch, "finished_at")
+
+    @admin.display(description=_("batch"), ordering="description")
+    def name(self, batch: JobBatch) -> str:
+        return str(batch)
+
+    @admin.display(description=_("status"))
+    def state(self, batch: Any) -> str:
+        if not batch.finished_at:
+            if batch.cancelled_at:
+                return display.badge("warning", _("Cancelling"))
+            return display.badge("running", _("In progress"))
+        if batch.cancelled_at:
+            return display.badge("cancelled", _("Cancelled"))
+        if batch.members is None:
+            return display.badge("finished", _("Finished"))
+        if batch.members[Status.SUCCEEDED] == batch.members.total():
+            return display.badge("succeeded", _("Succeeded"))
+        return display.badge("failed", _("Failed"))
+
+    @admin.display(description=_("progress"))
+    def progress(self, batch: Any) -> str:
+        if batch.members is None:
+            return display.link(self.url("jobbatch_change", batch.pk), _("Count its jobs"))
+        return display.shares(batch.members)
+
+    @admin.display(description=_("jobs"))
+    def jobs_by_status(self, batch: Any) -> str:
+        def line(status: Status) -> str:
+            url = self.url("job_changelist", batch_id=batch.pk, status=status)
+            count = display.link(url, display.number(batch.members[status]))
+            return format_html("{} {}", display.badge(status, status.label), count)
+
+        lines = [[line(status)] for status in Status if batch.members[status]]
+        return format_html_join(" ", '<span class="pgjobs-count">{}</span>', lines)
+
+
+def _named_batch(term: str) -> Q | None:
+    try:
+        return Q(pk=UUID(term.strip()))
+    except ValueError:
+        return None

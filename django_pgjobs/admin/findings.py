@@ -1,0 +1,154 @@
+"""Work out why jobs are late, and what to do about it."""
+
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.db.models import Q
+from django.utils import timezone
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from django_pgjobs.admin import display, documents, routes, scans
+from django_pgjobs.admin.failures import Groups
+from django_pgjobs.admin.fleet import Member
+from django_pgjobs.models import Job
+from django_pgjobs.states import Reason, Status
+from django_pgjobs.store.overview import QueueState
+
+# Seconds that a due job may wait before its queue counts as late.
+LATE_AFTER = 30
+# Naming a queue's limit takes queries, so only the latest queues are explained.
+EXPLAINED_QUEUES = 8
+RECENT = timedelta(hours=1)
+
+
+@dataclass(kw_only=True)
+class Finding:
+    level: str
+    problem: str
+    advice: str
+    command: str = ""
+    # A label and an address.
+    link: tuple[str, str] | None = None
+    paused_queue: str = ""
+
+
+def is_late(queue: QueueState) -> bool:
+    return (queue.oldest_wait or 0) >= LATE_AFTER
+
+
+def is_unserved(queue: QueueState) -> bool:
+    return queue.oldest_wait is not None and not queue.workers
+
+
+@dataclass
+class Examiner:
+    workers: list[Member]
+    # Builds an address as ReadOnlyAdmin.url() does.
+    url: Callable[..., str]
+    # Whether the user may learn of tasks and keys.
+    sees_jobs: bool
+
+    def queues(self, queues: list[QueueState]) -> Iterator[Finding]:
+        troubled = [
+            queue for queue in queues if queue.paused or is_unserved(queue) or is_late(queue)
+        ]
+        troubled.sort(key=lambda queue: -(queue.oldest_wait or 0))
+        for queue in troubled[:EXPLAINED_QUEUES]:
+            names = {"queue": queue.name, "wait": display.span(queue.oldest_wait or 0)}
+            if queue.paused:
+                yield Finding(
+                    level="warning",
+                    problem=_("The queue “%(queue)s” is paused.") % names,
+                    advice=_("None of its jobs starts until it is resumed."),
+                    paused_queue=queue.name,
+                )
+            if is_unserved(queue):
+                yield Finding(
+                    level="failed",
+                    problem=_("No worker serves “%(queue)s”, where a job has waited %(wait)s.")
+                    % names,
+                    advice=_("Start one:"),
+                    command=f"manage.py runworkers --queues {shlex.quote(queue.name)}",
+                )
+            elif not queue.paused:
+                yield self._late(queue, _("“%(queue)s” is %(wait)s behind") % names)
+
+    def silent_workers(self) -> Iterator[Finding]:
+        if count := sum(not worker.state.alive for worker in self.workers):
+            problem = ngettext("%d worker has gone silent.", "%d workers have gone silent.", count)
+            yield Finding(
+                level="failed",
+                problem=problem % count,
+                advice=_("Any live worker takes back the jobs. Check the host and its logs."),
+            )
+
+    def failures(self, failed: Groups, retrying: Groups) -> Iterator[Finding]:
+        recent = [group for group in failed.shown if timezone.now() - group.when < RECENT]
+        unknown = [group for group in retrying.shown if group.reason == Reason.UNKNOWN_TASK]
+        retried = [group for group in retrying.shown if group.reason != Reason.UNKNOWN_TASK]
+        for group in unknown[:1]:
+            yield Finding(
+                level="failed",
+                problem=_("Workers do not know the task %s.") % group.task_name,
+                advice=_("Deploy the code that declares it, or list the name in a task's aliases."),
+                link=(_("See its jobs"), self.url("job_changelist", **group.query)),
+            )
+        # One cause is one finding, though some of its jobs may have attempts left.
+        for group in recent[:1] or retried[:1]:
+            names = {"task": group.task_name, "cause": group.cause}
+            yield Finding(
+                level="warning",
+                problem=_("%(task)s is failing: %(cause)s.") % names,
+                advice=_("Fix the cause, then requeue its jobs under “Failures”."),
+                link=(_("See why"), self.url("job_change", group.example)),
+            )
+
+    def _late(self, queue: QueueState, behind: str) -> Finding:
+        serving = [worker for worker in self.workers if worker.state.serves(queue.name)]
+        if all(worker.busy == worker.state.slots for worker in serving):
+            return self._busy(serving, behind)
+        if job := _first_limited(queue.name):
+            return self._limited(job, behind)
+        return Finding(
+            level="warning",
+            problem=_("%s, although slots are free.") % behind,
+            advice=_("If this lasts, look for locks and long transactions:"),
+            command="manage.py pgjobs doctor",
+        )
+
+    def _busy(self, serving: list[Member], behind: str) -> Finding:
+        advice = _("Add workers, or raise --processes or --threads.")
+        tasks = sum((worker.tasks for worker in serving), Counter[str]())
+        if self.sees_jobs and tasks:
+            most = _("Most are taken by %s.") % tasks.most_common(1)[0][0]
+            advice = f"{most} {advice}"
+        return Finding(
+            level="warning",
+            problem=_("%s: all its slots are busy.") % behind,
+            advice=advice,
+            link=(_("See what runs"), self.url("job_changelist", status=Status.RUNNING)),
+        )
+
+    def _limited(self, job: Job, behind: str) -> Finding:
+        advice = _("More workers will not help.")
+        if self.sees_jobs:
+            mask = documents.load([job.pk])[job.pk].mask
+            limits = [f"{name} “{mask(key)}”: {rule}." for name, key, rule in display.limits(job)]
+            advice = " ".join([*limits, advice])
+        return Finding(
+            level="warning",
+            problem=_("%s: a limit holds its jobs back.") % behind,
+            advice=advice,
+            link=(_("See a waiting job"), self.url("job_change", job.pk)),
+        )
+
+
+def _first_limited(queue_name: str) -> Job | None:
+    route = routes.with_status(Status.BLOCKED, Q(queue_name=queue_name))[0]
+    jobs = Job.objects.filter(route.condition).order_by(*route.order)
+    with scans.by_index(jobs.db):
+        return jobs.defer("arguments_json", "meta_json", "on_failure_json").first()

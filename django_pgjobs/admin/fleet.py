@@ -1,0 +1,68 @@
+"""The workers, with what each of them runs."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Count, F, Window
+from django.db.models.functions import Now, RowNumber
+
+from django_pgjobs.models import Job
+from django_pgjobs.states import Status
+from django_pgjobs.store import overview
+from django_pgjobs.store.db import DjangoDatabase
+
+SHOWN_WORKERS = 30
+SHOWN_JOBS = 8
+DRAWN_SLOTS = 32
+
+
+@dataclass
+class Member:
+    state: overview.WorkerState
+    # Its claims by task. Short jobs are claimed ahead, so there can be more than it has slots.
+    tasks: Counter[str] = field(default_factory=Counter)
+    # Those that have run longest.
+    jobs: list[Any] = field(default_factory=list)
+
+    @property
+    def busy(self) -> int:
+        return min(self.tasks.total(), self.state.slots)
+
+    @property
+    def more_jobs(self) -> int:
+        return max(self.tasks.total() - len(self.jobs), 0)
+
+    @property
+    def drawn_slots(self) -> list[bool]:
+        slots = self.state.slots
+        return [slot < self.busy for slot in range(slots)] if slots <= DRAWN_SLOTS else []
+
+    @property
+    def heartbeat_age(self) -> timedelta:
+        return timedelta(seconds=self.state.heartbeat_age)
+
+
+def members(db: DjangoDatabase) -> list[Member]:
+    """Return every worker, the silent ones first. The first SHOWN_WORKERS have their jobs."""
+    states = sorted(overview.workers(db), key=lambda state: state.alive)
+    by_id = {state.id: Member(state) for state in states}
+    running = Job.objects.filter(status=Status.RUNNING)
+    longest = (
+        running.filter(worker_id__in=list(by_id)[:SHOWN_WORKERS])
+        .annotate(place=Window(RowNumber(), partition_by="worker_id", order_by=["locked_at", "pk"]))
+        .filter(place__lte=SHOWN_JOBS)
+        .annotate(elapsed=Now() - F("locked_at"))
+        .only("task_name", "worker_id", "progress_json", "cancel_requested")
+        .order_by("place")
+    )
+    with overview.indexes_only(db):
+        for worker_id, task, count in running.values_list("worker_id", "task_name").annotate(
+            n=Count("*")
+        ):
+            if worker_id in by_id:
+                by_id[worker_id].tasks[task] = count
+        for job in longest:
+            by_id[str(job.worker_id)].jobs.append(job)
+    return list(by_id.values())

@@ -1,0 +1,215 @@
+"""The overview: what is late and why, on one page that refreshes itself."""
+
+from itertools import chain
+from typing import Any
+
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+from django.db.models import Model
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
+from django.utils import timezone
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_POST
+
+from django_pgjobs.admin import batches, charts, display, failures, findings, fleet
+from django_pgjobs.admin.base import ReadOnlyAdmin, log, may
+from django_pgjobs.models import Job, JobBatch, Queue, Worker
+from django_pgjobs.states import Status
+from django_pgjobs.store import overview, tallies
+from django_pgjobs.store.db import DjangoDatabase
+from django_pgjobs.text import storable
+
+SHOWN_QUEUES = 100
+SHOWN_BATCHES = 5
+
+_STATUSES = (Status.READY, Status.BLOCKED, Status.SCHEDULED, Status.RUNNING)
+
+
+class OverviewAdmin(ReadOnlyAdmin):
+    actions = None
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return may(request, "view_queue") or self._sees(request, Job)
+
+    def has_pause_permission(self, request: HttpRequest) -> bool:
+        return may(request, "pause_queue")
+
+    def get_urls(self) -> list[URLPattern]:
+        view, name = self.admin_site.admin_view, "django_pgjobs_overview"
+        switch = view(require_POST(self.switch_view))
+        return [
+            path("", view(self.changelist_view), name=f"{name}_changelist"),
+            path("pause/", switch, {"pause": True}, name=f"{name}_pause"),
+            path("resume/", switch, {"pause": False}, name=f"{name}_resume"),
+        ]
+
+    def changelist_view(
+        self, request: HttpRequest, extra_context: dict[str, Any] | None = None
+    ) -> HttpResponse:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        request.current_app = self.admin_site.name
+        context = self._figures(request) | (extra_context or {})
+        if request.headers.get("X-Requested-With") == "XMLHttpRequest":
+            return TemplateResponse(request, "admin/django_pgjobs/overview/live.html", context)
+        # The page extends the change list's, for breadcrumbs that suit each version of Django.
+        context |= {"cl": {"opts": self.opts}, "actions_on_top": True}
+        context |= {
+            "title": _("Overview"),
+            "subtitle": None,
+            "opts": self.opts,
+            "media": self.media,
+        }
+        context = self.admin_site.each_context(request) | context
+        return TemplateResponse(request, "admin/django_pgjobs/overview/page.html", context)
+
+    def switch_view(self, request: HttpRequest, pause: bool) -> HttpResponse:
+        if not (self.has_pause_permission(request) and self.has_view_permission(request)):
+            raise PermissionDenied
+        name = request.POST.get("queue", "")
+        try:
+            with transaction.atomic(using=Queue.objects.all().db):
+                if changed := Queue.objects.pause(name) if pause else Queue.objects.resume(name):
+                    log(request, [Queue(name=name)], "Paused." if pause else "Resumed.")
+        except ValueError as error:
+            messages.error(request, str(error))
+        else:
+            if pause:
+                done, moot = _("Paused “%s”. Running jobs go on."), _("“%s” was already paused.")
+            else:
+                done, moot = _("Resumed “%s”."), _("“%s” was not paused.")
+            level = messages.SUCCESS if changed else messages.WARNING
+            messages.add_message(request, level, (done if changed else moot) % name)
+        return HttpResponseRedirect(self.url("overview_changelist"))
+
+    def _sees(self, request: HttpRequest, model: type[Model]) -> bool:
+        site = self.admin_site
+        return site.is_registered(model) and site.get_model_admin(model).has_view_permission(
+            request
+        )
+
+    def _figures(self, request: HttpRequest) -> dict[str, Any]:
+        db = DjangoDatabase()
+        queues, workers = overview.queues(db), fleet.members(db)
+        sees_jobs = self._sees(request, Job)
+        examiner = findings.Examiner(workers, self.url, sees_jobs)
+        found = list(chain(examiner.queues(queues), examiner.silent_workers()))
+        context = self._totals(queues, workers) | self._charts(request, db)
+        if sees_jobs:
+            failed, retrying = failures.group(Status.FAILED), failures.group(Status.SCHEDULED)
+            found += examiner.failures(failed, retrying)
+            jobs: Any = self.admin_site.get_model_admin(Job)
+            context |= {
+                "failed": failed,
+                "retrying": retrying,
+                "groups": [*self._groups(failed), *self._groups(retrying)],
+                "sample": display.number(failures.SAMPLE),
+                "may_requeue": jobs.may_use(request, "requeue"),
+            }
+        if self._sees(request, Worker):
+            context["workers"] = [self._worker(each) for each in workers[: fleet.SHOWN_WORKERS]]
+            context["more_workers"] = len(workers[fleet.SHOWN_WORKERS :])
+        if self._sees(request, JobBatch):
+            context["batches"] = self._batches(request)
+        latest = sorted(queues, key=lambda queue: (not queue.paused, -(queue.oldest_wait or 0)))
+        shown = sorted(latest[:SHOWN_QUEUES], key=lambda queue: queue.name)
+        return context | {
+            "findings": sorted(found, key=lambda finding: finding.level != "failed"),
+            "queues": [self._queue(queue, sees_jobs) for queue in shown],
+            "more_queues": len(queues) - len(shown),
+            "sees_jobs": sees_jobs,
+            "may_pause": self.has_pause_permission(request),
+            "overview_url": self.url("overview_changelist"),
+            "now": timezone.now(),
+        }
+
+    def _totals(
+        self, queues: list[overview.QueueState], workers: list[fleet.Member]
+    ) -> dict[str, Any]:
+        waits = [queue.oldest_wait for queue in queues if queue.oldest_wait is not None]
+        live = [worker for worker in workers if worker.state.alive]
+        depths = {
+            status.value: _depth(
+                sum((getattr(queue, status) for queue in queues), overview.Depth())
+            )
+            for status in _STATUSES
+        }
+        return {
+            "totals": depths,
+            "oldest_wait": display.span(max(waits)) if waits else None,
+            "is_late": any(map(findings.is_late, queues)),
+            "live_workers": len(live),
+            "busy_slots": sum(worker.busy for worker in live),
+            "slots": sum(worker.state.slots for worker in live),
+        }
+
+    def _charts(self, request: HttpRequest, db: DjangoDatabase) -> dict[str, Any]:
+        queue = storable(request.GET.get("queue", ""), 200) or None
+        whole_day = request.GET.get("period") == "day"
+        points = (tallies.last_day if whole_day else tallies.last_hour)(db, queue)
+        return {"charts": charts.draw(points), "charted_queue": queue, "whole_day": whole_day}
+
+    def _queue(self, queue: overview.QueueState, sees_jobs: bool) -> dict[str, Any]:
+        def cell(status: Status) -> str:
+            depth = getattr(queue, status)
+            url = self.url("job_changelist", status=status, queue_name=queue.name)
+            return display.link(
+                url if sees_jobs and (depth.count or depth.capped) else "", _depth(depth)
+            )
+
+        return {
+            "state": queue,
+            "depths": [cell(status) for status in _STATUSES],
+            "wait": None if queue.oldest_wait is None else display.span(queue.oldest_wait),
+            "is_late": findings.is_late(queue),
+            "is_unserved": findings.is_unserved(queue),
+        }
+
+    def _worker(self, worker: fleet.Member) -> dict[str, Any]:
+        jobs = [
+            {
+                "link": display.link(self.url("job_change", job.pk), job),
+                "elapsed": display.span(job.elapsed.total_seconds()),
+                "progress": display.progress(job.progress_json),
+                "cancelling": job.cancel_requested,
+            }
+            for job in worker.jobs
+        ]
+        return {
+            "member": worker,
+            "link": display.link(self.url("worker_change", worker.state.id), worker.state.id),
+            "heartbeat": display.ago(worker.heartbeat_age),
+            "jobs": jobs,
+            "jobs_url": self.url(
+                "job_changelist", status=Status.RUNNING, worker_id=worker.state.id
+            ),
+        }
+
+    def _groups(self, groups: failures.Groups) -> list[dict[str, Any]]:
+        return [
+            {
+                "group": group,
+                "count": display.number(group.count, groups.capped),
+                "when": display.ago(timezone.now() - group.when),
+                "url": self.url("job_changelist", **group.query),
+                "example_url": self.url("job_change", group.example),
+            }
+            for group in groups.shown
+        ]
+
+    def _batches(self, request: HttpRequest) -> list[tuple[str, str]]:
+        admin: Any = self.admin_site.get_model_admin(JobBatch)
+        unfinished = admin.get_queryset(request).filter(finished_at=None)
+        shown = list(unfinished[:SHOWN_BATCHES])
+        batches.count_members(shown)
+        return [
+            (display.link(self.url("jobbatch_change", batch.pk), batch), admin.progress(batch))
+            for batch in shown
+        ]
+
+
+def _depth(depth: overview.Depth) -> str:
+    return display.number(depth.count, depth.capped)

@@ -1,0 +1,122 @@
+"""
+Search a table of any size in a bounded time.
+
+An ordinary filter with a LIMIT reads the whole table when few rows match, and an index for each
+filter would slow every job. So a search walks an index that exists, in steps, and tests each row
+that it passes. When its time is up, it says where it stopped.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from django.db import transaction
+from django.db.models import BooleanField, ExpressionWrapper, Q, QuerySet
+
+from django_pgjobs.store.db import DjangoDatabase
+
+STEP = 10_000
+SECONDS = 0.15
+
+
+class Route(NamedTuple):
+    """The rows of an index, in its order or the reverse. The order ends with the primary key."""
+
+    condition: Q
+    order: tuple[str, ...]
+
+    @property
+    def columns(self) -> list[str]:
+        return [name.removeprefix("-") for name in self.order]
+
+    def ranges_after(self, key: Sequence[Any]) -> Iterator[Q]:
+        """Yield what follows a key, as ranges that the index can seek to."""
+        if not key:
+            yield self.condition
+        for depth in reversed(range(len(key))):
+            *same, (column, value) = zip(self.columns[: depth + 1], key, strict=False)
+            beyond = "lt" if self.order[depth].startswith("-") else "gt"
+            near = [equal(*pair) for pair in same[-1:]]
+            yield self.condition & Q(*same[:-1], *near, (f"{column}__{beyond}", value))
+
+
+def equal(column: str, value: Any) -> Q:
+    """Unlike =, keep the column in the sort order, which the primary key then cannot provide."""
+    return Q((f"{column}__range", (value, value)))
+
+
+class Position(NamedTuple):
+    route: int = 0
+    key: Sequence[Any] = ()
+
+
+@dataclass
+class Found:
+    matches: list[Position] = field(default_factory=list)
+    # Where to go on from, unless the search reached the end.
+    rest: Position | None = None
+    searched: int = 0
+
+    @property
+    def ids(self) -> list[Any]:
+        return [position.key[-1] for position in self.matches]
+
+
+def search(
+    rows: QuerySet[Any], routes: Sequence[Route], limit: int, start: Position | None = None
+) -> Found:
+    """Find up to `limit` of these rows along the routes, which between them must cover all."""
+    found, at = Found(), start or Position()
+    deadline = time.monotonic() + SECONDS
+    with by_index(rows.db):
+        while at.route < len(routes):
+            at = _advance(rows, routes[at.route], at, limit, found)
+            if at.key and (len(found.matches) == limit or time.monotonic() > deadline):
+                found.rest = at
+                break
+    return found
+
+
+@contextmanager
+def by_index(alias: str) -> Iterator[None]:
+    """Have reads take their order from an index, whatever the statistics say."""
+    with transaction.atomic(using=alias):
+        DjangoDatabase(alias).query(
+            "SELECT set_config('enable_sort', 'off', true), set_config('jit', 'off', true)"
+        )
+        yield
+        # Or the settings would last as long as an outer transaction.
+        transaction.set_rollback(True, using=alias)
+
+
+def _advance(rows: QuerySet[Any], route: Route, at: Position, limit: int, found: Found) -> Position:
+    """Take one step, and return the position of the next."""
+    for within in route.ranges_after(at.key):
+        for number, is_match, *key in _step(rows, route, within, limit - len(found.matches)):
+            position = Position(at.route, key)
+            if is_match:
+                found.matches.append(position)
+            if number == STEP or len(found.matches) == limit:
+                found.searched += number
+                return position
+    return Position(at.route + 1)
+
+
+def _step(rows: QuerySet[Any], route: Route, within: Q, limit: int) -> list[Any]:
+    """Return the matches among the next STEP rows, and the last of those rows in any case."""
+    # The filter becomes a column, so that the inner LIMIT counts the rows that are read.
+    is_match = ExpressionWrapper(rows.query.where, BooleanField())  # type: ignore[type-var]
+    every = rows.all()
+    every.query.clear_where()
+    step = every.filter(within).annotate(is_match=is_match).order_by(*route.order)
+    query = step.values_list("is_match", *route.columns)[:STEP].query
+    sql, params = query.get_compiler(rows.db).as_sql()
+    with DjangoDatabase(rows.db).connection.cursor() as cursor:
+        cursor.execute(
+            f"SELECT * FROM (SELECT row_number() OVER () AS number, * FROM ({sql}) step) numbered "
+            "WHERE is_match OR number = %s LIMIT %s",
+            [*params, STEP, limit],
+        )
+        return list(cursor.fetchall())

@@ -1,0 +1,146 @@
+"""
+The admin in Chromium, on a custom site under a strict content security policy.
+
+Name a folder in SCREENSHOTS to keep a picture of each page in each theme.
+"""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from django.contrib import admin
+from django.db import connections
+from django.http import HttpResponse
+from django.urls import path
+from playwright.sync_api import expect, sync_playwright
+
+from django_pgjobs.admin import changes, paging, register, scans
+from django_pgjobs.models import Job, Queue
+from tests.admin import scene
+from tests.admin.rows import ago, copy_job, make_failure, make_job
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'"
+)
+
+pytestmark = [
+    pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH"),
+    pytest.mark.urls(__name__),
+]
+
+
+class StrictSite(admin.AdminSite):
+    def admin_view(self, view, cacheable=False):
+        def with_policy(*args, **kwargs):
+            response = view(*args, **kwargs)
+            response["Content-Security-Policy"] = POLICY
+            return response
+
+        return super().admin_view(with_policy, cacheable)
+
+
+site = StrictSite(name="ops")
+register(site)
+urlpatterns = [path("ops/", site.urls), path("favicon.ico", lambda _: HttpResponse(status=204))]
+
+
+@pytest.fixture
+def page(live_server, admin_client, monkeypatch):
+    """A page that is logged in. No script may fail, and nothing may be refused or missing."""
+    # Playwright keeps an event loop in this thread, though nothing here runs in it.
+    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        page = browser.new_page(
+            base_url=f"{live_server.url}/ops/django_pgjobs/",
+            viewport={"width": 1360, "height": 900},
+        )
+        session = admin_client.cookies["sessionid"].value
+        page.context.add_cookies([{"name": "sessionid", "value": session, "url": live_server.url}])
+        page.set_default_timeout(30_000)
+        expect.set_options(timeout=30_000)
+        page.problems = []
+        page.on("pageerror", lambda error: page.problems.append(str(error)))
+        page.on("console", lambda line: line.type == "error" and page.problems.append(line.text))
+        yield page
+        browser.close()
+        # The loop gave this thread a connection of its own.
+        connections.close_all()
+    assert page.problems == []
+
+
+def test_every_page_fits_in_both_themes_and_on_a_phone(page):
+    job, batch = scene.build()
+    pages = {name: f"{name}/" for name in ("overview", "job", "schedule", "jobbatch", "worker")}
+    pages |= {"timeline": f"job/{job.pk}/change/", "batch": f"jobbatch/{batch.pk}/change/"}
+    for name, url in pages.items():
+        page.goto(url)
+        colours = set()
+        for theme, width in (("light", 1360), ("dark", 1360), ("light", 400)):
+            page.emulate_media(color_scheme=theme)
+            page.set_viewport_size({"width": width, "height": 900})
+            assert page.locator("html").evaluate("html => html.scrollWidth") <= width, name
+            badge = page.locator(".pgjobs-badge:visible").first
+            colours.add(badge.evaluate("badge => getComputedStyle(badge).color"))
+            if folder := os.environ.get("SCREENSHOTS"):
+                picture = Path(folder, f"{name}-{theme}-{width}.png")
+                page.screenshot(path=picture, full_page=True, animations="disabled")
+        assert len(colours) == 2, name
+
+
+def test_someone_on_call_finds_the_causes_and_fixes_them(page, monkeypatch):
+    page.clock.install()
+    page.goto("/ops/")
+    page.get_by_role("link", name="Overview").click()
+    findings = page.locator("#findings")
+    expect(findings).to_have_text("No job is late.")
+
+    make_job(queue_name="mail", enqueued_at=ago(600))
+    Queue.objects.pause("mail")
+    for _ in range(3):
+        make_failure()
+    page.get_by_placeholder("Another queue").fill("half-typed")
+    page.clock.run_for(11_000)
+    expect(findings).to_contain_text("No worker serves “mail”")
+    expect(page.get_by_placeholder("Another queue")).to_have_value("half-typed")
+    findings.get_by_role("button", name="Resume").click()
+    expect(page.locator(".messagelist")).to_have_text("Resumed “mail”.")
+    assert not Queue.objects.get().paused
+
+    # Slow enough to take a request for each job.
+    monkeypatch.setattr(changes, "BATCH", 1)
+    monkeypatch.setattr(changes, "SECONDS", 0)
+    for answer in ("dismiss", "accept"):
+        assert Job.objects.filter(status="failed").count() == 3
+        page.once("dialog", lambda dialog, answer=answer: getattr(dialog, answer)())
+        page.get_by_role("button", name="Requeue all").click()
+    expect(page.locator(".messagelist")).to_have_text("Requeued 3 jobs.")
+    expect(page.locator("#failures")).to_contain_text("No failures found.")
+
+    copy_job(make_job(task_name="shop.spam"), 150)
+    monkeypatch.setattr(changes, "BATCH", 1000)
+    monkeypatch.setattr(paging, "COUNT_UP_TO", 120)
+    monkeypatch.setattr(scans, "STEP", 40)
+    with monkeypatch.context() as hurried:
+        hurried.setattr(scans, "SECONDS", 0)
+        page.goto("job/?queue_name=mail")
+        page.get_by_role("link", name="Search further").click()
+        expect(page.locator("#result_list tbody tr")).to_have_count(1)
+    page.goto("job/?q=spam")
+    page.locator("#action-toggle").check()
+    page.get_by_text("Select all matching jobs").click()
+    page.locator("[name=action]").select_option("cancel")
+    page.locator("button[name=index]").click()
+    expect(page.locator(".messagelist")).to_contain_text("Cancelled 151 jobs.")
+    page.locator("#result_list").get_by_role("link", name="shop.spam").first.click()
+    page.get_by_role("button", name="Requeue").click()
+    expect(page.locator(".pgjobs-headline")).to_contain_text("Ready")
+
+    page.goto("overview/")
+    page.context.clear_cookies()
+    page.clock.run_for(5000)
+    expect(page.get_by_text("Cannot refresh")).to_be_visible()
+    page.problems[:] = [text for text in page.problems if "ERR_FAILED" not in text]
