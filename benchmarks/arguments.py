@@ -24,6 +24,7 @@ ROWS = (
     "saturated",
     "pause",
     "plain",
+    "admin",
 )
 
 

@@ -6,6 +6,7 @@ import os
 from psycopg.conninfo import conninfo_to_dict
 
 from benchmarks.contenders import CONTENDERS
+from benchmarks.project.admin_settings import ADMIN_SETTINGS
 
 BENCH_CONTENDER = CONTENDERS[os.environ["BENCH_CONTENDER"]]
 BENCH_OPTIONS = json.loads(os.environ["BENCH_OPTIONS"])
@@ -29,3 +30,5 @@ DATABASES = {
 }
 
 globals().update(BENCH_CONTENDER.settings(BENCH_OPTIONS))
+if BENCH_OPTIONS.get("admin"):
+    globals().update(ADMIN_SETTINGS)
