@@ -60,6 +60,10 @@ def declared() -> list[AnyTask]:
     return [task for name, task in _tasks.items() if name == task.name]
 
 
+def aliases_of(name: str) -> list[str]:
+    return sorted(alias for alias, task in _tasks.items() if alias != name == task.name)
+
+
 def plain() -> list[AnyTask]:
     """Return the tasks of Django's own decorator in the modules that discover() imports."""
     modules = [f"{app.name}.tasks" for app in apps.get_app_configs()] + [*get_config().imports]

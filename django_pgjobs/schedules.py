@@ -38,6 +38,7 @@ def declaration(plan: Plan, cron: Cron) -> Declaration:
         template = template._replace(unique_key=keys.shorten(plan.name))
     return Declaration(
         name=plan.name,
+        aliases="\n".join(registry.aliases_of(plan.name)),
         expression=cron.when if isinstance(cron.when, str) else "",
         interval=cron.when if isinstance(cron.when, float) else None,
         time_zone=str(cron.tz or settings.TIME_ZONE or "UTC"),

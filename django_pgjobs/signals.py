@@ -2,7 +2,9 @@
 
 import logging
 
+from django.conf import settings
 from django.dispatch import Signal
+from django.utils.log import RequireDebugTrue
 
 from django_pgjobs.compat import signals
 
@@ -24,6 +26,18 @@ def has_receivers(signal: Signal) -> bool:
     """Return whether anything is connected, other than Django's logging."""
     receivers = signal.receivers
     return len(receivers) > 1 or (bool(receivers) and receivers[0][0][0] not in _LOGGING_RECEIVERS)
+
+
+def starts_are_logged() -> bool:
+    """Return whether a handler takes Django's line for a start. By default none does."""
+    logger: logging.Logger | None = _logger if _logger.isEnabledFor(logging.INFO) else None
+    while logger is not None:
+        for handler in logger.handlers:
+            is_off = RequireDebugTrue in map(type, handler.filters) and not settings.DEBUG
+            if handler.level <= logging.INFO and not is_off:
+                return True
+        logger = logger.parent if logger.propagate else None
+    return False
 
 
 def enqueues_are_observed() -> bool:

@@ -98,7 +98,7 @@ class Batch:
             if not self._is_loaded:
                 batches.create(db, self.id, self.description, callbacks)
             if not batches.hold_open(db, self.id):
-                raise self._closed()
+                raise self._closed("in the transaction of its first enqueue()")
             notify.send_on_commit(db, notify.BLOCKED)
             return enqueue_many(map(self._as_member, jobs))
 
@@ -151,15 +151,15 @@ class Batch:
         twin_key = job.template.twin_key and keys.digest(job.template.twin_key + self.id)
         return job._replace(template=job.template._replace(batch_id=self.id, twin_key=twin_key))
 
-    def _closed(self) -> BatchClosed:
+    def _closed(self, when: str) -> BatchClosed:
         return BatchClosed(
             f"Batch {self.id} has finished or was cancelled. Add jobs from one of its members, or "
-            "in the transaction of its first enqueue()."
+            f"{when}."
         )
 
     def _run_inline(self, jobs: list[Prepared]) -> list[Result[..., Any]]:
         if self.id in _inline and not _inline[self.id].depth:
-            raise self._closed()
+            raise self._closed("all in one enqueue(), as this backend runs them at once")
         if len(_inline) >= INLINE_RESULTS_KEPT:
             del _inline[next(iter(_inline))]
         inline = _inline.setdefault(self.id, _Inline(self))

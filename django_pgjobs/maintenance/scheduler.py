@@ -48,18 +48,22 @@ class Scheduler:
         """Return how many jobs it enqueued."""
         began = time.monotonic()
         self.due = began + RETRY
+        names = {name for each in self._declared.values() for name in each.names}
         if began >= self._touch_at:
-            ticks.touch(self.db, self._declared, FORGET_AFTER)
+            ticks.touch(self.db, names, FORGET_AFTER)
             self._touch_at = began + TOUCH_INTERVAL
         if not self._declared:
             self.due = self._touch_at
             return 0
-        now, stored = ticks.read(self.db, self._declared)
+        now, stored = ticks.read(self.db, names)
         read_at = time.monotonic()
         self._since = self._since or now
         enqueued, wait = 0, READ_INTERVAL
-        for name, own in self._declared.items():
-            if (row := self._reconcile(own, stored.get(name), now)) is None:
+        rows = {name: row for row in stored for name in row.declaration.names}
+        rows |= {row.declaration.name: row for row in stored}
+        for own in self._declared.values():
+            found = next((rows[name] for name in (own.name, *own.names) if name in rows), None)
+            if (row := self._reconcile(own, found, now)) is None:
                 wait = min(wait, RETRY)
                 continue
             count, next_run_at = self._tick(row, now)
@@ -75,10 +79,11 @@ class Scheduler:
         if row is None or (
             (own.name in self._unwritten or not row.is_owned) and row.declaration != own
         ):
-            expected = row.next_run_at if row else None
-            # A tick that is due stays due.
-            first = expected if expected and expected <= now else next(own.timetable.after(now))
-            if not ticks.declare(self.db, own, self.worker_id, expected, first):
+            first = next(own.timetable.after(now))
+            if row and row.next_run_at <= now:
+                # A tick that is due stays due.
+                first = row.next_run_at
+            if not ticks.declare(self.db, own, self.worker_id, row, first):
                 return None
             row = Stored(own, first, is_owned=True)
         self._unwritten.discard(own.name)

@@ -379,6 +379,7 @@ class Migration(migrations.Migration):
                         db_collation="C", primary_key=True, serialize=False, verbose_name="task"
                     ),
                 ),
+                ("aliases", models.TextField(blank=True, db_default="", verbose_name="aliases")),
                 ("expression", models.TextField(blank=True, verbose_name="expression")),
                 ("interval", models.FloatField(blank=True, null=True, verbose_name="interval")),
                 ("time_zone", models.TextField(verbose_name="time zone")),

@@ -33,6 +33,8 @@ class Schedule(models.Model):
     """A task's `cron`. Workers write it from their code, and only those that declare it tick."""
 
     name = models.TextField(_("task"), primary_key=True, db_collation="C")
+    # One on each line. Under these, workers from before a rename still find the row.
+    aliases = models.TextField(_("aliases"), blank=True, db_default="")
     # Either an expression or an interval in seconds.
     expression = models.TextField(_("expression"), blank=True)
     interval = models.FloatField(_("interval"), null=True, blank=True)

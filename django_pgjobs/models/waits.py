@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 def explain(job: "Job") -> list[str]:
     if job.status not in WAITING or not (found := obstacles.find(DjangoDatabase(), job.pk)):
         return []
-    return list(_sentences(job, found)) or [_("A free worker for this queue.")]
+    if sentences := list(_sentences(job, found)):
+        return sentences
+    if found.first:
+        return [_("Its turn, behind job %(id)s with the same key.") % {"id": found.first}]
+    return [_("A free worker for this queue.")]
 
 
 def _sentences(job: "Job", found: obstacles.Obstacles) -> Iterator[str]:

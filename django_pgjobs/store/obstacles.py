@@ -16,6 +16,8 @@ class Obstacles(NamedTuple):
     twin: int | None
     concurrency_room: int | None
     rate_room: int | None
+    # The first of those that wait for the same keys. Its limit can be lower.
+    first: int | None
 
 
 _FIND = f"""
@@ -34,7 +36,14 @@ SELECT
             WHERE limited AND status = 'running' AND order_key = job.order_key
         )
     ) END,
-    {limits.running_twin("job")}, {limits.concurrency_room("job")}, {limits.rate_room("job")}
+    {limits.running_twin("job")}, {limits.concurrency_room("job")}, {limits.rate_room("job")},
+    CASE WHEN order_key = '' AND (rate_key > '' OR concurrency_key > '') THEN (
+        SELECT nullif(id, job.id) FROM django_pgjobs_job
+        WHERE limited AND status = 'blocked' AND NOT awaiting
+            AND (queue_name, rate_key, concurrency_key, order_key)
+                = (job.queue_name, job.rate_key, job.concurrency_key, '')
+        ORDER BY priority DESC, id LIMIT 1
+    ) END
 FROM django_pgjobs_job job WHERE id = %(id)s
 """
 

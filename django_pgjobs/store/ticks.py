@@ -13,12 +13,17 @@ from django_pgjobs.store.steps import note, noted
 
 class Declaration(NamedTuple):
     name: str
+    aliases: str
     expression: str
     interval: float | None
     time_zone: str
     catch_up: int
     overlap: bool
     job_json: str
+
+    @property
+    def names(self) -> set[str]:
+        return {self.name, *self.aliases.splitlines()}
 
     @property
     def timetable(self) -> Timetable:
@@ -40,12 +45,14 @@ def _microseconds(moment: str) -> str:
 _COLUMNS = ", ".join(f'"{column}"' for column in Declaration._fields)
 _VALUES = ", ".join(f"%({column})s" for column in Declaration._fields)
 
+_IS_NAMED = "(name || string_to_array(aliases, chr(10))) && %(names)s::text[]"
+
 _READ = f"""
 SELECT {_microseconds("now()")}, schedule.* FROM (SELECT) clock LEFT JOIN (
     SELECT
         {_microseconds("next_run_at")},
         EXISTS (SELECT FROM django_pgjobs_worker WHERE id = declared_by), {_COLUMNS}::text
-    FROM django_pgjobs_schedule WHERE name = ANY(%(names)s::text[])
+    FROM django_pgjobs_schedule WHERE {_IS_NAMED}
 ) schedule ON true
 """
 _CREATE = f"""
@@ -54,7 +61,7 @@ VALUES ({_VALUES}, %(next)s, %(worker_id)s, now())
 ON CONFLICT DO NOTHING RETURNING name
 """
 _UNCHANGED = """
-SELECT * FROM django_pgjobs_schedule WHERE name = %(name)s AND next_run_at = %(expected)s
+SELECT * FROM django_pgjobs_schedule WHERE name = %(stored)s AND next_run_at = %(expected)s
 FOR NO KEY UPDATE SKIP LOCKED
 """
 _REDEFINE = f"""
@@ -63,9 +70,9 @@ SET ({_COLUMNS}, next_run_at, declared_by) = ({_VALUES}, %(next)s, %(worker_id)s
 WHERE name = (SELECT name FROM ({_UNCHANGED}) schedule)
 RETURNING name
 """
-_TOUCH = """
+_TOUCH = f"""
 UPDATE django_pgjobs_schedule SET seen_at = now() WHERE name = ANY(ARRAY(
-    SELECT name FROM django_pgjobs_schedule WHERE name = ANY(%(names)s::text[])
+    SELECT name FROM django_pgjobs_schedule WHERE {_IS_NAMED}
     FOR NO KEY UPDATE SKIP LOCKED
 ))
 """
@@ -101,7 +108,7 @@ def _enqueue(schedule: str, runs: str, also: str = "") -> str:
 _TICK = (
     note(f"EXISTS ({_UNCHANGED})"),
     _enqueue(
-        f"SELECT * FROM django_pgjobs_schedule WHERE name = %(name)s AND {noted('bool')}",
+        f"SELECT * FROM django_pgjobs_schedule WHERE name = %(stored)s AND {noted('bool')}",
         "unnest(%(ticks)s::timestamptz[]) moment WHERE NOT paused",
         also="next_run_at = %(next)s,",
     ),
@@ -116,30 +123,33 @@ RETURNING name
 """
 
 
-def read(db: Database, names: Collection[str]) -> tuple[datetime, dict[str, Stored]]:
-    """Return the database's time, and the schedules of these names."""
+def read(db: Database, names: Collection[str]) -> tuple[datetime, list[Stored]]:
+    """Return the database's time, and the schedules that have one of these names or aliases."""
     rows = db.query(_READ, {"names": list(names)})
-    stored = {
-        fields[0]: Stored(Declaration(*fields), _moment(next_run_at), is_owned)
+    stored = [
+        Stored(Declaration(*fields), _moment(next_run_at), is_owned)
         for _, next_run_at, is_owned, *fields in rows
         if next_run_at is not None
-    }
+    ]
     return _moment(rows[0][0]), stored
 
 
 def declare(
-    db: Database, new: Declaration, worker_id: str, expected: datetime | None, next_run_at: datetime
+    db: Database, new: Declaration, worker_id: str, old: Stored | None, next_run_at: datetime
 ) -> bool:
-    """Write a schedule, if its next run is still as expected; None expects no row."""
-    params = {"worker_id": worker_id, "expected": expected, "next": next_run_at}
-    return bool(db.query(_REDEFINE if expected else _CREATE, new._asdict() | params))
+    """Write a schedule in place of the one that was read, unless that has ticked since."""
+    params = new._asdict() | {"worker_id": worker_id, "next": next_run_at}
+    if old is None:
+        return bool(db.query(_CREATE, params))
+    expected = {"stored": old.declaration.name, "expected": old.next_run_at}
+    return bool(db.query(_REDEFINE, params | expected))
 
 
 def tick(
     db: Database, name: str, expected: datetime, ticks: Sequence[datetime], next_run_at: datetime
 ) -> tuple[int, bool] | None:
     """Return how many jobs it inserted and whether it is paused, or None if another was first."""
-    params = {"name": name, "expected": expected, "ticks": list(ticks), "next": next_run_at}
+    params = {"stored": name, "expected": expected, "ticks": list(ticks), "next": next_run_at}
     return next(((count, paused) for count, paused in db.query(_TICK, params)), None)
 
 

@@ -17,7 +17,7 @@ from typing import TypeAlias
 
 from django.db import Error as DatabaseError
 
-from django_pgjobs import registry, sentry
+from django_pgjobs import registry, sentry, signals
 from django_pgjobs.conf import get_config
 from django_pgjobs.execution import Snoozed, Success, execute
 from django_pgjobs.options import Options
@@ -116,7 +116,7 @@ class Slot:
             logger.warning(text, run.claim.id, describe(error), extra=run.label.extra)
             return channel.SNOOZED, str(UNLOADED_RETRY)
         threads = threading.enumerate() if self.has_neighbours else []
-        outcome = execute(run, quiet=quiet)
+        outcome = execute(run, quiet=quiet or not signals.starts_are_logged())
         if run.stop is not None and threads and _any_thread_besides(threads):
             self.shared.reporter.send(channel.report(channel.LEFT_THREADS, run.ticket))
         if run.stop is not None:

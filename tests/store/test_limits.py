@@ -50,6 +50,14 @@ def test_using_gives_another_number_for_the_same_key(control):
     assert job_of(per_tenant.using(concurrency=None).enqueue(1)).status == "ready"
 
 
+def test_job_with_a_higher_limit_says_that_it_waits_its_turn(control):
+    _, second, higher = (per_tenant.using(concurrency=n).enqueue(1) for n in (1, 1, 5))
+    assert len(take_gated(control, depth=1)) == 1
+    assert job_of(higher).waiting_for == [
+        f"Its turn, behind job {ids(second)[0]} with the same key."
+    ]
+
+
 def test_priority_holds_within_a_key(control):
     low, high = (step.using(concurrency=1, priority=n).enqueue("a") for n in (-5, 5))
     assert drain(control) == ids(high, low)

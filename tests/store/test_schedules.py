@@ -16,13 +16,14 @@ from tests.support.store import control_connection
 STEP = timedelta(days=365 * 20)
 
 
-def scheduler(db, when=STEP, worker="one", task=chime, **options):
+def scheduler(db, when=STEP, worker="one", task=chime, run=True, **options):
     Worker.objects.get_or_create(
         id=worker, pid=1, processes=1, threads=1, heartbeat_interval=1, lease=10, lock_key=1
     )
     made = Scheduler(db, worker)
     made.declare([schedules.declaration(plan_for(task), PARSERS["cron"](Cron(when, **options)))])
-    made.run_once()
+    if run:
+        made.run_once()
     return made
 
 
@@ -93,6 +94,23 @@ def test_rolling_deploy_follows_the_newest_worker_that_lives(control):
     miss(1)
     assert old.run_once() == 1
     assert [job.args for job in Job.objects.order_by("pk")] == [["new"], ["new"], ["old"]]
+
+
+def test_renamed_task_keeps_one_schedule_through_a_deploy_and_its_rollback(control):
+    def worker(name, task_name, aliases):
+        made = scheduler(control, worker=name, run=False)
+        own = schedules.declaration(plan_for(chime), PARSERS["cron"](Cron(STEP, overlap=True)))
+        made.declare([own._replace(name=task_name, aliases=aliases)])
+        made.run_once()
+        return made
+
+    old, new = worker("old", "before", ""), worker("new", "after", "before\nlong before")
+    miss(1)
+    assert [old.run_once(), new.run_once()] == [1, 0]
+    assert Schedule.objects.get().name == "after"
+    Worker.objects.filter(pk="new").delete()
+    old.run_once()
+    assert Schedule.objects.get().name == "before"
 
 
 def test_locked_schedule_stalls_nobody_and_loses_no_tick(control):

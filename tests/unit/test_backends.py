@@ -1,13 +1,14 @@
 """Backends that need no database. None of these tests may use one."""
 
 import asyncio
+import logging
 from datetime import timedelta
 from uuid import uuid4
 
 import pytest
 from django.utils import timezone
 
-from django_pgjobs import Fail, Snooze, current_job, enqueue_many
+from django_pgjobs import Fail, Snooze, current_job, enqueue_many, signals
 from django_pgjobs.compat import TaskResultDoesNotExist, base, task_backends
 from tests.support import extensions, plain_tasks, signal_log
 from tests.support.app import tasks
@@ -130,3 +131,16 @@ def test_using_chooses_among_backends(settings):
     jobs = [tasks.echo.prepare(1), tasks.echo.using(backend="now").prepare(2)]
     seen = [(result.backend, result.status) for result in enqueue_many(jobs)]
     assert seen == [("default", "READY"), ("now", "SUCCESSFUL")]
+
+
+@pytest.mark.parametrize("debug", [False, True])
+def test_start_counts_as_logged_only_if_a_handler_takes_it(settings, monkeypatch, debug):
+    settings.DEBUG = debug
+    # Away from the handlers that pytest gives the root logger.
+    monkeypatch.setattr(logging.getLogger("django"), "propagate", False)
+    monkeypatch.setattr(signals._logger, "parent", logging.getLogger("django"))
+    monkeypatch.setattr(signals._logger, "handlers", [])
+    monkeypatch.setattr(signals._logger, "isEnabledFor", lambda level: True)
+    assert signals.starts_are_logged() == debug
+    signals._logger.addHandler(logging.StreamHandler())
+    assert signals.starts_are_logged()
