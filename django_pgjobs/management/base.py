@@ -1,7 +1,9 @@
-"""What runworkers and reapjobs share: checked flags, a checked start, and somewhere to log."""
+"""What the commands share: checked flags, a checked start, and somewhere to log."""
 
 import logging
 import pkgutil
+import select
+import sys
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,8 +18,10 @@ from django_pgjobs.options import Parser
 from django_pgjobs.store.connection import ControlConnection, ControlError
 from django_pgjobs.store.db import queue_alias
 from django_pgjobs.text import describe
+from django_pgjobs.worker.pause import BootError
 
 UNDEFINED_TABLE = "42P01"
+UNDEFINED_COLUMN = "42703"
 LOCK_NOT_AVAILABLE = "55P03"
 MIN_SERVER = 15
 
@@ -36,19 +40,29 @@ class QueueCommand(BaseCommand):
     # The project's checks would import its URLs and tasks, which only executors need.
     requires_system_checks: list[str] = []
 
-    def check_queue(self) -> None:
-        """Raise a one-line CommandError unless the settings and the database are usable."""
+    def execute(self, *args: Any, **options: Any) -> str | None:
+        try:
+            return super().execute(*args, **options)
+        except BootError as error:
+            raise CommandError(error) from None
+
+    def check_settings(self) -> None:
         if errors := checks.check_setup():
             raise CommandError(f"{errors[0].msg} {errors[0].hint or ''}".strip())
+
+    def check_queue(self) -> None:
+        """Raise a one-line CommandError unless a worker or a reaper can run."""
+        if sys.platform == "win32" or not hasattr(select, "poll"):
+            raise CommandError(
+                "Workers and reapers need Linux or macOS. On Windows, use WSL or a container."
+            )
+        self.check_settings()
         db = ControlConnection(get_config(), "pgjobs check")
         try:
             db.connect(db.deadline)
             _check_database(db)
         except ControlError as error:
-            raise CommandError(
-                f"Cannot use the database {db.alias!r}: {describe(error).rstrip('.')}. "
-                "Start the server, or correct DATABASES."
-            ) from None
+            raise database_error(db.alias, error) from None
         finally:
             db.close()
 
@@ -70,6 +84,17 @@ class QueueCommand(BaseCommand):
             logger.setLevel(level)
 
 
+def database_error(alias: str, error: Exception) -> CommandError:
+    """Put a ControlError, or one of Django's database errors, in one line."""
+    sqlstate = getattr(error.__cause__ or error, "sqlstate", None)
+    if sqlstate in (UNDEFINED_TABLE, UNDEFINED_COLUMN):
+        return _unmigrated()
+    problem = f"Cannot use the database {alias!r}: {describe(error).rstrip('.')}."
+    return CommandError(
+        problem if sqlstate else f"{problem} Start the server, or correct DATABASES."
+    )
+
+
 def _check_database(db: ControlConnection) -> None:
     [(version,)] = db.query("SELECT current_setting('server_version_num')::int / 10000")
     if version < MIN_SERVER:
@@ -87,9 +112,13 @@ def _check_database(db: ControlConnection) -> None:
             raise
         applied = None
     if applied is None or (applied and not _migration_names() <= {name for (name,) in applied}):
-        alias = queue_alias()
-        flag = "" if alias == DEFAULT_DB_ALIAS else f" --database {alias}"
-        raise CommandError(f"django_pgjobs has unapplied migrations. Run: manage.py migrate{flag}")
+        raise _unmigrated()
+
+
+def _unmigrated() -> CommandError:
+    alias = queue_alias()
+    flag = "" if alias == DEFAULT_DB_ALIAS else f" --database {alias}"
+    return CommandError(f"django_pgjobs has unapplied migrations. Run: manage.py migrate{flag}")
 
 
 def _migration_names() -> set[str]:

@@ -14,7 +14,7 @@ from django_pgjobs.store.db import DjangoDatabase
 from django_pgjobs.store.queues import PAUSED
 from django_pgjobs.store.reply import Row
 
-# The most rows read from one index. Where the index is led by queue, the queues share them.
+# The most rows counted in one index. Where it is led by queue, the deep queues share them.
 CAP = 20_000
 MIN_SHARE = 100
 
@@ -84,10 +84,15 @@ def _per_queue(condition: str, lane: list[str], order: str) -> str:
     WITH RECURSIVE lane AS (
         {head.format("true")}
         UNION ALL SELECT head.* FROM lane, LATERAL {head.format(following)} head
+    ), found AS (
+        SELECT queue_name AS name, min(since) AS head_since FROM lane GROUP BY queue_name
     ), queue AS (
-        SELECT queue_name AS name, min(since) AS head_since,
-            greatest(%(cap)s / count(*) OVER (), %(min_share)s) AS share
-        FROM lane GROUP BY queue_name
+        SELECT name, head_since,
+            greatest(%(cap)s / nullif(count(deep) OVER (), 0), %(min_share)s) AS share
+        FROM found LEFT JOIN LATERAL (
+            SELECT true AS deep FROM django_pgjobs_job WHERE {condition} AND queue_name = name
+            ORDER BY {order} OFFSET %(min_share)s LIMIT 1
+        ) beyond ON true
     )
     SELECT name, least(jobs, share), jobs > share, wait FROM queue, LATERAL (
         SELECT count(*) AS jobs, {_WAIT} AS wait FROM (

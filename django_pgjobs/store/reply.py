@@ -41,13 +41,13 @@ class Reply:
 
     def _flush(self) -> None:
         while self._pgconn.flush():
-            self._wait(select.POLLIN | select.POLLOUT)
+            self._wait(writing=True)
 
     def read(self) -> None:
         """Wait for the last result, and keep it as it is: loading it can overlap the next."""
         while True:
             while self._pgconn.is_busy():
-                self._wait(select.POLLIN)
+                self._wait(writing=False)
             if (result := self._pgconn.get_result()) is None:
                 return
             self._result = result
@@ -62,13 +62,20 @@ class Reply:
         self._transformer.set_pgresult(self._result)
         return self._transformer.load_rows(0, self._result.ntuples, tuple)
 
-    def _wait(self, events: int) -> None:
-        poller = select.poll()
-        poller.register(self._pgconn.socket, events)
-        left = None if self._deadline is None else max(self._deadline - time.monotonic(), 0) * 1000
-        if not poller.poll(left):
+    def _wait(self, *, writing: bool) -> None:
+        left = None if self._deadline is None else max(self._deadline - time.monotonic(), 0)
+        if not _is_ready(self._pgconn.socket, writing, left):
             raise TimeoutError(NO_ANSWER)
         self._pgconn.consume_input()
+
+
+def _is_ready(socket: int, writing: bool, timeout: float | None) -> bool:
+    # Windows has only select(), which elsewhere refuses descriptors above 1023.
+    if not hasattr(select, "poll"):
+        return any(select.select([socket], [socket] if writing else [], [], timeout))
+    poller = select.poll()
+    poller.register(socket, select.POLLIN | select.POLLOUT if writing else select.POLLIN)
+    return bool(poller.poll(None if timeout is None else timeout * 1000))
 
 
 def _error_of(result: pq.abc.PGresult) -> ControlError:

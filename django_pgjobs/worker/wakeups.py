@@ -9,16 +9,24 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from django_pgjobs.worker import probe
+from django_pgjobs.worker.pulse import Pulse
+
 _HANDLED = (signal.SIGTERM, signal.SIGINT, signal.SIGCHLD)
 
 
 class Wakeups:
-    """While entered, signals only count themselves and end the current wait."""
+    """
+    While entered, signals only count themselves and end the current wait. A loop that comes
+    back to wait is not frozen, so this also keeps the liveness probe's file.
+    """
 
     def __init__(self) -> None:
         self.stop_requests = 0
 
     def __enter__(self) -> "Wakeups":
+        path = os.environ.get(probe.VARIABLE)
+        self._pulse = Pulse(path) if path else None
         self._read, self._write = os.pipe()
         os.set_blocking(self._read, False)
         os.set_blocking(self._write, False)
@@ -35,9 +43,14 @@ class Wakeups:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         os.close(self._read)
         os.close(self._write)
+        if self._pulse:
+            self._pulse.close()
 
     def wait(self, until: float, read: Iterable[int] = (), write: Iterable[int] = ()) -> set[int]:
         """Wait until a moment on the monotonic clock at most. Return the ready descriptors."""
+        if self._pulse:
+            self._pulse.beat()
+            until = min(until, self._pulse.due)
         poller = select.poll()
         for fd in (self._read, *read):
             poller.register(fd, select.POLLIN)

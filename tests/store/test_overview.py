@@ -80,9 +80,9 @@ def test_reads_few_rows_of_a_backlog_and_says_so(monkeypatch):
 
     big, small = queues().values()
 
-    assert query(read)[0][0] - before < 600
+    assert query(read)[0][0] - before < 1000
     assert [str(depth) for depth in (big.ready, big.blocked, big.scheduled, big.running)] == [
-        "100+",
+        "200+",
         "200+",
         "200+",
         "0",

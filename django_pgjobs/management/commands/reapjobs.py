@@ -14,7 +14,6 @@ from django_pgjobs.maintenance.reaper import Reaper, describe
 from django_pgjobs.management.base import QueueCommand, flag_type
 from django_pgjobs.states import FINISHED
 from django_pgjobs.store.connection import ControlConnection, ControlError
-from django_pgjobs.worker.wakeups import Wakeups
 
 logger = logging.getLogger("django_pgjobs")
 
@@ -35,6 +34,9 @@ class Command(QueueCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         self.check_queue()
+        # Only now, as it cannot be imported on Windows.
+        from django_pgjobs.worker.wakeups import Wakeups
+
         self.db = ControlConnection(get_config(), "pgjobs reapjobs")
         one_pass = self.preview if options["dry_run"] else self.reap
         with closing(self.db), Wakeups() as self.wakeups, self.console_log(options["verbosity"]):

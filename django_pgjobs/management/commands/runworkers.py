@@ -7,8 +7,6 @@ from django_pgjobs import options as parsers
 from django_pgjobs.conf import get_config
 from django_pgjobs.management.base import QueueCommand, flag_type
 from django_pgjobs.text import suggest
-from django_pgjobs.worker import supervisor
-from django_pgjobs.worker.pause import BootError
 
 MEGABYTE = 1024 * 1024
 
@@ -69,6 +67,9 @@ class Command(QueueCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         self.check_queue()
+        # Only now, as it cannot be imported on Windows.
+        from django_pgjobs.worker import supervisor
+
         if not os.environ.get("DJANGO_SETTINGS_MODULE"):
             raise CommandError(
                 "Executors load the settings themselves. Set DJANGO_SETTINGS_MODULE for them."
@@ -85,10 +86,7 @@ class Command(QueueCommand):
             reap=not options["no_reap"],
         )
         with self.console_log(options["verbosity"]):
-            try:
-                supervisor.run(get_config(), worker)
-            except BootError as error:
-                raise CommandError(error) from None
+            supervisor.run(get_config(), worker)
 
     def parse_queues(self, text: str | None) -> tuple[str, ...]:
         try:

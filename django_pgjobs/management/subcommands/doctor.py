@@ -1,0 +1,23 @@
+from dataclasses import asdict
+
+from django.core.management.base import CommandError
+
+from django_pgjobs import doctor
+from django_pgjobs.amounts import counted
+from django_pgjobs.management.subcommands.base import Subcommand
+
+
+class Doctor(Subcommand):
+    help = "Look for what makes jobs late, and say how to fix it."
+
+    def run(self) -> None:
+        findings = doctor.examine(self.db)
+        problems = sum(finding.is_problem for finding in findings)
+        self.console.data({"healthy": not problems, "findings": [*map(asdict, findings)]})
+        for finding in findings:
+            style = self.console.style.ERROR if finding.is_problem else self.console.style.WARNING
+            self.console.line(f"[{finding.code}] {finding.text}", style)
+            self.console.line(f"    Fix: {finding.fix}")
+        if problems:
+            raise CommandError(f"Found {counted(problems, 'problem')}.")
+        self.console.confirm("Found no problems.")

@@ -1,0 +1,26 @@
+import socket
+from dataclasses import asdict
+
+from django.core.management.base import CommandError
+
+from django_pgjobs.amounts import span
+from django_pgjobs.management.subcommands.base import Subcommand
+from django_pgjobs.store import overview
+from django_pgjobs.text import one_line
+
+
+class Health(Subcommand):
+    help = "Exit with 0 only if a worker on this host has a fresh heartbeat."
+
+    def run(self) -> None:
+        host = socket.gethostname()
+        here = [worker for worker in overview.workers(self.db) if worker.hostname == host]
+        here.sort(key=lambda worker: (not worker.alive, worker.heartbeat_age))
+        healthy = any(worker.alive for worker in here)
+        self.console.data({"healthy": healthy, "hostname": host, "workers": [*map(asdict, here)]})
+        if not here:
+            raise CommandError(f"No worker runs on {one_line(host)}. Start manage.py runworkers.")
+        beat = f"Worker {here[0].id} sent a heartbeat {span(here[0].heartbeat_age)} ago"
+        if not healthy:
+            raise CommandError(f"{one_line(beat)}, and is dead, frozen or cut off.")
+        self.console.confirm(f"{beat}.")

@@ -1,0 +1,89 @@
+import json
+from typing import Any
+
+from django.core.management.base import CommandError, CommandParser
+
+from django_pgjobs import options as parsers
+from django_pgjobs.management.console import cell
+from django_pgjobs.management.subcommands import details
+from django_pgjobs.management.subcommands.selection import Selecting
+
+_HEADINGS = ("Job", "Task", "Queue", "Status", "Attempts", "Enqueued", "Message")
+_DOCUMENTS = ("meta", "result", "progress", "checkpoint")
+
+
+class Show(Selecting):
+    help = "Show all about the jobs with these ids, or list the newest that match the filters."
+
+    @classmethod
+    def add_arguments(cls, parser: CommandParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument("--limit", default=20, metavar="N", help="Jobs to list. Default: 20.")
+
+    def run(self) -> None:
+        if not (named := self.named()):
+            self.list_newest()
+            return
+        jobs = self.matching().in_bulk([job.pk for job in named.values() if job])
+        found = {given: jobs.get(job.pk) if job else None for given, job in named.items()}
+        described = [details.describe(job) for job in found.values() if job]
+        self.console.data({"jobs": described})
+        for number, job in enumerate(described):
+            if number:
+                self.console.line()
+            self.print_job(job)
+        if missing := ", ".join(given for given, job in found.items() if not job):
+            why = "matches the filters" if self.filters() else "exists. It may have been pruned"
+            raise CommandError(f"No job {missing} {why}.")
+
+    def list_newest(self) -> None:
+        limit = self.value("limit", parsers.whole(1))
+        rows = list(self.matching().order_by("-pk").values(*details.SUMMARY)[: limit + 1])
+        jobs = [details.summarize(row) for row in rows[:limit]]
+        self.console.data({"jobs": jobs, "more": len(rows) > limit})
+        if rows:
+            self.console.table(_HEADINGS, ([*job.values()] for job in jobs))
+        else:
+            self.console.line("No jobs match.")
+        if len(rows) > limit:
+            self.console.line("There are older ones. Raise --limit to list them.")
+
+    def print_job(self, job: dict[str, Any]) -> None:
+        self.console.line(f"Job {job['id']}", self.console.style.MIGRATE_HEADING)
+        for key, value in job.items():
+            unset = not value if key == "cancel_requested" else value in (None, "", [], {})
+            if unset or key in ("id", "history"):
+                continue
+            label = key.removesuffix("_name").replace("_", " ").capitalize()
+            for text in _texts(key, value):
+                self.console.line(f"  {label:<18} {text}")
+                label = ""
+        for attempt in job["history"]:
+            self.print_attempt(attempt)
+
+    def print_attempt(self, attempt: dict[str, Any]) -> None:
+        self.console.line()
+        self.console.line(
+            f"  Attempt {attempt['number']} on {attempt['worker_id']}, "
+            f"{cell(attempt['started_at'])} to {cell(attempt['ended_at'])}: "
+            f"{attempt['reason']}{'' if attempt['charged'] else ', not charged'}",
+            self.console.style.MIGRATE_LABEL,
+        )
+        summary = f"{attempt['exception']}: {attempt['message']}"
+        for line in (summary, *attempt["traceback"].splitlines()):
+            self.console.line(f"    {line}")
+
+
+def _texts(key: str, value: Any) -> list[str]:
+    if key == "arguments":
+        return [f"{name}: {json.dumps(item, ensure_ascii=False)}" for name, item in value.items()]
+    if key in _DOCUMENTS:
+        return [json.dumps(value, ensure_ascii=False)]
+    if key in ("dependencies", "dependents"):
+        return [f"{row['id']} {row['task_name'] or ''} ({row['status']})" for row in value]
+    if key == "batch":
+        counts = ", ".join(f"{count:,} {status}" for status, count in value["counts"].items())
+        return [f"{value['id']} {value['description']}".strip(), counts]
+    if key == "timeout":
+        return [f"{value:g} s"]
+    return value if isinstance(value, list) else [cell(value)]
