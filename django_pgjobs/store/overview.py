@@ -68,15 +68,18 @@ class WorkerState:
 
 _READY = f"status = 'ready' AND losses < {SUSPECT_AFTER}"
 _GATED = "limited AND status = 'blocked' AND NOT awaiting"
+# With the condition that admits a query to the admin's indexes: FOR_PAGING.
+_AWAITING = "status = 'blocked' AND awaiting AND max_attempts >= 1"
+_NOT_DUE = "NULL::timestamptz"
 _DUE_SINCE = "greatest(enqueued_at, run_after, attempted_at)"
 _WAIT = "date_part('epoch', statement_timestamp() - min(since))"
 
 
-def _per_queue(condition: str, lane: list[str], order: str) -> str:
+def _per_queue(condition: str, lane: list[str], order: str, since: str = _DUE_SINCE) -> str:
     """Hop from each lane's first job to the next lane's, then count each queue's share."""
     keys = ", ".join(lane)
     head = f"""(
-        SELECT {keys}, {_DUE_SINCE} AS since FROM django_pgjobs_job WHERE {condition} AND {{}}
+        SELECT {keys}, {since} AS since FROM django_pgjobs_job WHERE {condition} AND {{}}
         ORDER BY {order} LIMIT 1
     )"""
     following = f"({keys}) > ({', '.join(f'lane.{key}' for key in lane)})"
@@ -96,7 +99,7 @@ def _per_queue(condition: str, lane: list[str], order: str) -> str:
     )
     SELECT name, least(jobs, share), jobs > share, wait FROM queue, LATERAL (
         SELECT count(*) AS jobs, {_WAIT} AS wait FROM (
-            SELECT least({_DUE_SINCE}, head_since) AS since FROM django_pgjobs_job
+            SELECT least({since}, head_since) AS since FROM django_pgjobs_job
             WHERE {condition} AND queue_name = name ORDER BY {order} LIMIT share + 1
         ) job
     ) counted
@@ -124,22 +127,7 @@ _COUNTS = [
         """),
     ),
     ("blocked", _per_queue(_GATED, ["queue_name"], "queue_name, rate_key, concurrency_key")),
-    (
-        "blocked",
-        # A job counts at the first of its open dependencies.
-        _across_queues("""
-        SELECT CASE WHEN first THEN (
-            SELECT queue_name FROM django_pgjobs_job
-            WHERE id = job_id AND awaiting AND status = 'blocked'
-        ) END, NULL::timestamptz
-        FROM (
-            SELECT job_id, row_number() OVER (PARTITION BY job_id) = 1 AS first FROM (
-                SELECT job_id FROM django_pgjobs_dependency WHERE state IN ('due', 'waiting')
-                ORDER BY state, id LIMIT %(cap)s
-            ) open
-        ) dependency
-        """),
-    ),
+    ("blocked", _per_queue(_AWAITING, ["queue_name"], "queue_name, priority, id", _NOT_DUE)),
     (
         "scheduled",
         # With no worker to promote it, a job that is due stays scheduled.
@@ -151,8 +139,8 @@ _COUNTS = [
     ),
     (
         "running",
-        _across_queues("""
-        SELECT queue_name, NULL::timestamptz FROM django_pgjobs_job
+        _across_queues(f"""
+        SELECT queue_name, {_NOT_DUE} FROM django_pgjobs_job
         WHERE status = 'running' ORDER BY id
         """),
     ),

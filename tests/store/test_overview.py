@@ -1,7 +1,7 @@
 import pytest
 from django.db import connection
 
-from django_pgjobs.models import Dependency, Queue
+from django_pgjobs.models import Queue
 from django_pgjobs.store import overview
 from django_pgjobs.store.db import DjangoDatabase
 from django_pgjobs.store.overview import Depth
@@ -18,12 +18,11 @@ def queues():
 
 
 def test_counts_each_unfinished_status_by_queue():
-    parents = [make_job("ready", queue_name="a"), make_job("ready", queue_name="a", priority=5)]
+    make_job("ready", queue_name="a")
+    make_job("ready", queue_name="a", priority=5)
     make_job("ready", queue_name="a", losses=2)
     make_job("blocked", queue_name="a", **LIMITED)
-    child = make_job("blocked", queue_name="a", awaiting=True)
-    for parent in parents:
-        Dependency.objects.create(job=child, parent=parent, state="waiting")
+    make_job("blocked", queue_name="a", awaiting=True)
     make_job("running", queue_name="a")
     make_job("scheduled", queue_name="b")
     make_job("succeeded", queue_name="c")
@@ -42,6 +41,7 @@ def test_wait_runs_from_when_a_job_became_due():
     make_job("blocked", queue_name="limited", enqueued_at=ago(300), **LIMITED)
     make_job("scheduled", queue_name="overdue", run_after=ago(400), **old)
     make_job("scheduled", queue_name="later", **old)
+    make_job("blocked", queue_name="later", awaiting=True, **old)
     make_job("running", queue_name="busy", **old)
 
     waits = {name: q.oldest_wait and round(q.oldest_wait, -2) for name, q in queues().items()}
@@ -71,6 +71,7 @@ def test_reads_few_rows_of_a_backlog_and_says_so(monkeypatch):
     for status, fields in [("ready", {}), ("scheduled", {}), ("blocked", LIMITED), ("failed", {})]:
         copy_job(make_job(status, queue_name="big", **fields), 3000)
     make_job("ready", queue_name="big", priority=9, enqueued_at=ago(500))
+    copy_job(make_job("blocked", queue_name="big", awaiting=True), 3000)
     make_job("ready", queue_name="small")
     read = """
         SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables
@@ -80,10 +81,10 @@ def test_reads_few_rows_of_a_backlog_and_says_so(monkeypatch):
 
     big, small = queues().values()
 
-    assert query(read)[0][0] - before < 1000
+    assert query(read)[0][0] - before < 1300
     assert [str(depth) for depth in (big.ready, big.blocked, big.scheduled, big.running)] == [
         "200+",
-        "200+",
+        "400+",
         "200+",
         "0",
     ]
