@@ -119,11 +119,11 @@ class Bulk:
 def _insert_plain(db: DjangoDatabase, job: Prepared) -> Result[..., Any]:
     _, template, arguments, meta = job
     secret = os.urandom(SECRET_BYTES).hex()
-    job_id, now = enqueue.insert_plain(db, template, secret, arguments, meta)
-    if db.connection.autocommit and not db.connection.in_atomic_block:
-        notify.send_one(db, template, job_id)
-    else:
-        # Not by itself: a more urgent job may commit with it.
+    # In a transaction, a more urgent job may commit with it.
+    alone = not db.connection.in_atomic_block and db.connection.get_autocommit()
+    notification = notify.for_one(template) if alone else None
+    job_id, now = enqueue.insert_plain(db, template, secret, arguments, meta, notification)
+    if not alone:
         notify.send_on_commit(db, notify.READY, template.queue_name)
     return results.new(job, f"{job_id}-{secret}", now)
 

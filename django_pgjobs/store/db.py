@@ -1,11 +1,12 @@
 """What the store needs of a connection, and Django's connections in that shape."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, Protocol, TypeAlias
 
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connections, router
+from django.db import Error, connections, router
 
 from django_pgjobs.store.prepared import Repeated, try_prepared
 from django_pgjobs.store.reply import Row
@@ -36,11 +37,6 @@ class DjangoDatabase:
             )
 
     def query(self, sql: Sql, params: Mapping[str, Any] | None = None) -> list[Row]:
-        if (
-            isinstance(sql, Repeated)
-            and (rows := try_prepared(self.connection, sql, params or {})) is not None
-        ):
-            return rows
         with self.connection.cursor() as cursor:
             if isinstance(sql, tuple):
                 # Bound here, as a server binds only one statement at a time.
@@ -50,6 +46,15 @@ class DjangoDatabase:
             else:
                 cursor.execute(sql, params)
             return list(cursor.fetchall()) if cursor.description is not None else []
+
+    def query_often(self, sql: Repeated, params: Mapping[str, Any], then: str | None) -> list[Row]:
+        """Run a statement that is worth preparing, then perhaps one whose errors do not matter."""
+        if (rows := try_prepared(self.connection, sql, params, then)) is None:
+            rows = self.query(sql, params)
+            if then:
+                with suppress(Error):
+                    self.query(then)
+        return rows
 
     def after_commit(self, callback: Callable[[], object]) -> None:
         # Under manual transaction management, Django cannot tell when the commit comes.

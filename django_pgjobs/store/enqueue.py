@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from psycopg import sql
 
-from django_pgjobs.store.db import Database, integers, lines, unlines
+from django_pgjobs.store.db import Database, DjangoDatabase, integers, lines, unlines
 from django_pgjobs.store.prepared import Repeated
 
 
@@ -151,11 +151,16 @@ def draw_ids(db: Database, count: int) -> list[int]:
 
 
 def insert_plain(
-    db: Database, template: Template, secret: str, arguments: str, meta: str | None
+    db: DjangoDatabase,
+    template: Template,
+    secret: str,
+    arguments: str,
+    meta: str | None,
+    then: str | None,
 ) -> tuple[int, datetime]:
     """Return the job's id, and the time."""
     job = {"secret": secret, "arguments": arguments, "meta": meta}
-    [(job_id, now)] = db.query(_insert_ready(template), job)
+    [(job_id, now)] = db.query_often(_insert_ready(template), job, then)
     return job_id, now
 
 
@@ -205,7 +210,7 @@ def _insert_many(*, with_ids: bool) -> str:
 
 
 @lru_cache(maxsize=256)
-def _insert_ready(template: Template) -> str:
+def _insert_ready(template: Template) -> Repeated:
     """Return the statement for the common case, with all that its jobs share already quoted."""
     shared = {column: getattr(template, column) for column in _COPIED}
     shared |= {"status": "ready", "on_failure_json": template.on_failure}

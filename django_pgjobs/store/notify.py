@@ -3,21 +3,21 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 from django.db import Error
+from psycopg import sql
 
 from django_pgjobs.conf import get_config
 from django_pgjobs.store.connection import ControlError
 from django_pgjobs.store.db import Database, DjangoDatabase
 from django_pgjobs.store.enqueue import Template
-from django_pgjobs.store.prepared import Repeated
 
 CHANNEL = "pgjobs"
 # A payload is one of these words, then a space and a queue's name, or nothing for all queues.
 READY = "ready"
 BUSY = "busy"
-# READY for one job that committed by itself. Its priority and id follow, each after a colon.
+# READY for one job that committed by itself. Its priority follows, after a colon.
 ONE = "one"
 # These two also concern limits, dependencies and batches.
 BLOCKED = "blocked"
@@ -29,8 +29,6 @@ CANCEL = "cancel"
 WINDOW = 0.5
 BURST = 16
 _WHEN_BUSY = {READY: BUSY, BLOCKED: CROWDED}
-
-_NOTIFY = Repeated(f"SELECT pg_notify('{CHANNEL}', %(text)s)")
 
 
 @dataclass(slots=True)
@@ -55,7 +53,7 @@ def send(db: Database, word: str = READY, queue: str = "") -> None:
     if get_config().notify:
         # The change is committed: an error now would tell the caller that it was not.
         with suppress(Error, ControlError):
-            db.query(_NOTIFY, {"text": f"{word} {queue}"})
+            db.query(_statement(word, queue))
 
 
 def send_on_commit(db: DjangoDatabase, word: str = READY, queue: str = "") -> None:
@@ -67,11 +65,17 @@ def send_on_commit(db: DjangoDatabase, word: str = READY, queue: str = "") -> No
         db.after_commit(partial(_send_coalesced, db, word, queue))
 
 
-def send_one(db: DjangoDatabase, template: Template, job_id: int) -> None:
-    """Tell of a ready job that has just committed, so that an idle worker need not search."""
+def for_one(template: Template) -> str | None:
+    """Return any statement to follow a job that commits by itself. It spares workers a search."""
     queue = template.queue_name
     if get_config().notify and (due := _coalesce(READY, queue, time.monotonic())):
-        send(db, f"{ONE}:{template.priority}:{job_id}" if due == READY else due, queue)
+        return _statement(f"{ONE}:{template.priority}" if due == READY else due, queue)
+    return None
+
+
+@lru_cache(maxsize=256)
+def _statement(word: str, queue: str) -> str:
+    return f"NOTIFY {CHANNEL}, {sql.Literal(f'{word} {queue}').as_string()}"
 
 
 def _send_coalesced(db: DjangoDatabase, word: str, queue: str) -> None:

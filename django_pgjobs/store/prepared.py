@@ -13,7 +13,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django_pgjobs.store.reply import Reply, Row
 
 # On a Django connection, which may serve only one request.
-PREPARE_AFTER = 10
+PREPARE_AFTER = 4
 MAX_PREPARED = 50
 
 _PLACEHOLDER = re.compile(r"%%|%\((\w+)\)s")
@@ -60,7 +60,9 @@ class _Session:
 _sessions: WeakKeyDictionary[psycopg.Connection[Any], _Session] = WeakKeyDictionary()
 
 
-def try_prepared(wrapper: Any, sql: Repeated, params: Mapping[str, str | None]) -> list[Row] | None:
+def try_prepared(
+    wrapper: Any, sql: Repeated, params: Mapping[str, Any], then: str | None
+) -> list[Row] | None:
     """
     Run a statement prepared, straight through libpq, on a Django connection that keeps sending
     it. That takes a third of the CPU time. Return None, having changed nothing, to leave it to
@@ -82,13 +84,17 @@ def try_prepared(wrapper: Any, sql: Repeated, params: Mapping[str, str | None]) 
     reply = Reply(connection)
     with wrapper.wrap_database_errors:
         try:
-            reply.request_prepared(sql.name, sql.values(params))
-            reply.read()
+            if then:
+                reply.fetch_followed_by(sql.name, sql.values(params), then)
+            else:
+                reply.request_prepared(sql.name, sql.values(params))
+                reply.read()
         except BaseException:
             # Interrupted in mid-statement, it is of no more use.
             connection.close()
             wrapper.errors_occurred = True
             raise
+    wrapper.errors_occurred |= connection.closed
     if reply.error:
         _sessions[connection] = _Session(refused=True)
         return None

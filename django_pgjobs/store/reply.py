@@ -27,7 +27,7 @@ class Reply:
         self.error: ControlError | None = None
         self._deadline = None if patience is None else self.sent_at + patience
         self._pgconn = connection.pgconn
-        self._transformer = Transformer(connection)
+        self._connection = connection
         self._result: pq.abc.PGresult | None = None
 
     def request(self, statement: bytes) -> None:
@@ -35,21 +35,50 @@ class Reply:
         self._flush()
 
     def request_prepared(self, name: str, values: list[str | None]) -> None:
-        encoded = [None if value is None else value.encode() for value in values]
-        self._pgconn.send_query_prepared(name.encode(), encoded)
+        self._pgconn.send_query_prepared(name.encode(), _encoded(values))
         self._flush()
+
+    def fetch_followed_by(self, name: str, values: list[str | None], then: str) -> None:
+        """
+        Run a prepared statement and, with no round trip between, a transaction of one more.
+        Whatever becomes of that one, the first one's outcome stands.
+        """
+        pgconn = self._pgconn
+        pgconn.enter_pipeline_mode()
+        pgconn.send_query_prepared(name.encode(), _encoded(values))
+        pgconn.pipeline_sync()
+        pgconn.send_query_params(then.encode(), None)
+        pgconn.pipeline_sync()
+        self._flush()
+        self._read_to_sync()
+        try:
+            Reply(self._connection)._read_to_sync()
+            pgconn.exit_pipeline_mode()
+        except psycopg.Error:
+            self._connection.close()
+
+    def _read_to_sync(self) -> None:
+        # An error at the commit comes after the statement's own result.
+        while not self.read():
+            if self._pgconn.status == pq.ConnStatus.BAD:
+                raise psycopg.OperationalError(str(self.error or "the connection is lost"))
 
     def _flush(self) -> None:
         while self._pgconn.flush():
             self._wait(writing=True)
 
-    def read(self) -> None:
-        """Wait for the last result, and keep it as it is: loading it can overlap the next."""
+    def read(self) -> bool:
+        """
+        Wait for the last result, and keep it as it is: loading it can overlap the next.
+        Return whether a transaction of a pipeline has ended.
+        """
         while True:
             while self._pgconn.is_busy():
                 self._wait(writing=False)
             if (result := self._pgconn.get_result()) is None:
-                return
+                return False
+            if result.status == pq.ExecStatus.PIPELINE_SYNC:
+                return True
             self._result = result
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 self.error = _error_of(result)
@@ -59,14 +88,19 @@ class Reply:
             raise self.error or ControlError("the connection was closed")
         if not self._result.ntuples:
             return []
-        self._transformer.set_pgresult(self._result)
-        return self._transformer.load_rows(0, self._result.ntuples, tuple)
+        transformer = Transformer(self._connection)
+        transformer.set_pgresult(self._result)
+        return transformer.load_rows(0, self._result.ntuples, tuple)
 
     def _wait(self, *, writing: bool) -> None:
         left = None if self._deadline is None else max(self._deadline - time.monotonic(), 0)
         if not _is_ready(self._pgconn.socket, writing, left):
             raise TimeoutError(NO_ANSWER)
         self._pgconn.consume_input()
+
+
+def _encoded(values: list[str | None]) -> list[bytes | None]:
+    return [None if value is None else value.encode() for value in values]
 
 
 def _is_ready(socket: int, writing: bool, timeout: float | None) -> bool:

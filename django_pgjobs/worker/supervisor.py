@@ -40,7 +40,7 @@ logger = logging.getLogger("django_pgjobs")
 NAP = 0.002
 BURST_BOOT_FAILURES = 3
 
-_ONE = re.compile(rf"{notify.ONE}:(-?[0-9]{{1,3}}):([0-9]{{1,18}})")
+_ONE = re.compile(rf"{notify.ONE}:(-?[0-9]{{1,3}})")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -261,7 +261,7 @@ class Supervisor:
             elif queue and self.options.queues and queue not in self.options.queues:
                 continue
             elif one := _ONE.fullmatch(word):
-                self.lanes.offer(Lane(queue, int(one[1]), int(one[2])))
+                self.lanes.offer(Lane(queue, int(one[1]), 0))
             else:
                 self.lanes.wake(hurry=word == notify.BUSY)
                 if not queue:

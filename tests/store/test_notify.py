@@ -10,6 +10,7 @@ from django_pgjobs import enqueue_many
 from django_pgjobs.models import Job
 from django_pgjobs.store import notify
 from django_pgjobs.store.claim import Lane
+from django_pgjobs.store.prepared import PREPARE_AFTER
 from django_pgjobs.worker.lanes import Lanes
 from tests.support.app import tasks
 from tests.support.store import take
@@ -83,8 +84,10 @@ def test_cancelling_a_running_job_and_requeuing_wake_workers(heard, control, ech
 
 
 def test_job_that_commits_by_itself_is_named(heard, echo):
-    job_id = echo.using(priority=-3).enqueue().id.partition("-")[0]
-    assert heard() == [f"one:-3:{job_id} {echo.queue_name}"]
+    odd = echo.using(priority=-3, queue_name=f"{echo.queue_name} é'\\%s")
+    for _ in range(PREPARE_AFTER + 1):
+        odd.enqueue()
+        assert heard() == [f"one:-3 {odd.queue_name}"]
 
 
 def test_named_job_saves_a_survey_only_when_no_other_can_be_waiting(control):

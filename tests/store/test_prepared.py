@@ -6,6 +6,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_pgjobs import enqueue_many
 from django_pgjobs.models import Job
+from django_pgjobs.store import notify
 from django_pgjobs.store.prepared import PREPARE_AFTER
 from django_pgjobs.store.reply import ControlError
 from django_pgjobs.worker.held import Held
@@ -26,6 +27,8 @@ def run(sql):
 def warm(transactional_db):
     """A connection that has prepared the insert, and an empty table."""
     connection.close()
+    # Few enough enqueues follow for each to be notified.
+    notify._windows.clear()
     for _ in range(PREPARE_AFTER + 1):
         echo.enqueue()
     assert run("SELECT 1 FROM pg_prepared_statements WHERE statement ~ 'INSERT'")
@@ -64,6 +67,16 @@ def test_query_logs_and_wrappers_see_the_insert(warm):
         echo.enqueue()
     assert "INSERT" in seen[0]
     assert "INSERT" in logged[0]["sql"]
+
+
+@pytest.mark.parametrize(
+    "trouble", ["SELECT 1 / 0", "SELECT pg_terminate_backend(pg_backend_pid())"]
+)
+def test_job_that_has_committed_is_not_failed_by_its_notification(warm, monkeypatch, trouble):
+    monkeypatch.setattr(notify, "for_one", lambda template: trouble)
+    result = echo.enqueue()
+    connection.close_if_unusable_or_obsolete()
+    assert Job.objects.get().result_id == result.id
 
 
 def test_errors_are_djangos(warm, control):
