@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from django.contrib import messages
 from django.contrib.admin.models import CHANGE, DELETION
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext, gettext_lazy, ngettext_lazy
 
 from django_pgjobs.admin.base import log
-from django_pgjobs.models import Job
+from django_pgjobs.models import Job, JobBatch
 from django_pgjobs.states import FINISHED, Status
 from django_pgjobs.store import control
 from django_pgjobs.store.db import DjangoDatabase
@@ -44,7 +44,12 @@ def delete_finished(db: DjangoDatabase, ids: list[int]) -> list[int]:
     jobs = Job.objects.using(db.connection.alias)
     # The lock waits for a requeue in progress, and keeps out a later one.
     locked = jobs.filter(pk__in=ids, status__in=FINISHED).order_by("pk").select_for_update()
-    finished = list(locked.values_list("pk", flat=True))
+    rows = list(locked.values_list("pk", "batch_id", "status"))
+    finished = [pk for pk, _, _ in rows]
+    # As the pruner does, or deleting a batch's one failure would make it a success.
+    members = Counter((batch_id, f"pruned_{status}") for _, batch_id, status in rows if batch_id)
+    for (batch_id, column), count in sorted(members.items()):
+        JobBatch.objects.using(jobs.db).filter(pk=batch_id).update(**{column: F(column) + count})
     jobs.filter(pk__in=finished).only("pk").delete()
     return finished
 
@@ -98,7 +103,8 @@ def advance(change: Change, request: HttpRequest, jobs: QuerySet[Any], progress:
             # Filtered again, as a job may have moved on since its id was found.
             names = dict(jobs.filter(pk__in=ids).order_by().values_list("pk", "task_name"))
             changed = change.apply(db, list(names))
-            logged = (Job(pk=pk, task_name=names[pk]) for pk in changed)
+            # Several times faster than Job(), which works out every default.
+            logged = (Job.from_db(jobs.db, ["id", "task_name"], [pk, names[pk]]) for pk in changed)
             log(request, logged, change.log_message, change.log_flag)
         progress.changed += len(changed)
         progress.skipped += _statuses(jobs.db, set(ids).difference(changed))

@@ -16,7 +16,7 @@ from django.views.decorators.http import require_POST
 
 from django_pgjobs.admin import batches, charts, display, failures, findings, fleet
 from django_pgjobs.admin.base import ReadOnlyAdmin, log, may
-from django_pgjobs.models import Job, JobBatch, Queue, Worker
+from django_pgjobs.models import Job, JobBatch, Queue, Tally, Worker
 from django_pgjobs.states import Status
 from django_pgjobs.store import overview, tallies
 from django_pgjobs.store.db import DjangoDatabase
@@ -93,7 +93,8 @@ class OverviewAdmin(ReadOnlyAdmin):
 
     def _figures(self, request: HttpRequest) -> dict[str, Any]:
         db = DjangoDatabase()
-        queues, workers = overview.queues(db), fleet.members(db)
+        workers = fleet.members(db)
+        queues = _with_drained(overview.queues(db), workers)
         sees_jobs = self._sees(request, Job)
         examiner = findings.Examiner(workers, self.url, sees_jobs)
         found = list(chain(examiner.queues(queues), examiner.silent_workers()))
@@ -209,6 +210,19 @@ class OverviewAdmin(ReadOnlyAdmin):
             (display.link(self.url("jobbatch_change", batch.pk), batch), admin.progress(batch))
             for batch in shown
         ]
+
+
+def _with_drained(
+    queues: list[overview.QueueState], workers: list[fleet.Member]
+) -> list[overview.QueueState]:
+    """Add those that ran jobs in the last hour or so, or a queue that keeps up would flicker."""
+    recent = Tally.objects.filter(span__lte=tallies.MINUTE).values_list("queue_name", flat=True)
+    drained = set(recent.distinct()).difference(queue.name for queue in queues)
+    empty: Any = dict.fromkeys(_STATUSES, overview.Depth()) | {"oldest_wait": None, "paused": False}
+    return queues + [
+        overview.QueueState(name=name, workers=sum(w.state.serves(name) for w in workers), **empty)
+        for name in drained
+    ]
 
 
 def _depth(depth: overview.Depth) -> str:

@@ -12,6 +12,7 @@ from tests.admin.rows import (
     html,
     logged,
     make_attempts,
+    make_batch,
     make_job,
     page_of,
     status_of,
@@ -56,6 +57,13 @@ def test_deleting_needs_its_own_permission(staff, delete):
     job = make_job("failed")
     delete(staff("change_job"), job)
     assert status_of(job) == "failed"
+
+
+@either_way
+def test_a_batch_still_counts_a_deleted_member(admin_client, delete):
+    batch = make_batch(members={"failed": 1, "ready": 1})
+    delete(admin_client, Job.objects.get(status="failed"))
+    assert (Job.objects.count(), batch.counts()) == (1, {"failed": 1, "ready": 1})
 
 
 def test_the_confirmation_counts_finished_jobs_and_keeps_select_all(admin_client):

@@ -102,6 +102,12 @@ def test_a_queue_shows_its_depths_which_link_to_its_jobs(admin_client):
         assert admin_client.get(unescape(link)).context["cl"].result_count == int(count)
 
 
+def test_a_queue_that_has_drained_stays_listed(admin_client):
+    make_worker()
+    tally(60, "succeeded", 1, queue="mail")
+    assert re.search(r"mail On time \W 0 0 0 0 1", text_of(section(admin_client, "queues")))
+
+
 def test_a_worker_shows_what_its_slots_run(admin_client):
     make_worker(threads=2, heartbeat=ago(180))
     progress = '{"done":3,"total":8,"message":"resizing"}'
