@@ -27,9 +27,33 @@ KINDS = {
         | {"concurrency_key": "'tenant:1'", "concurrency_limit": "3"},
     ),
     "batch": (100_000, {"batch_id": f"'{BATCH}'"}),
-    "succeeded": (3_999_900, {"task_name": "'shop.task' || n % 20"}),
+    "succeeded": (3_999_700, {"task_name": "'shop.task' || n % 20"}),
+    "running": (
+        200,
+        {"status": "'running'", "finished_at": "NULL", "worker_id": "'worker' || n % 25"}
+        | {"token": "n", "locked_at": "now()", "heartbeat": "now()"}
+        | {"heartbeat_interval": "1", "lease": "3600"},
+    ),
 }
 STATUSES = ("succeeded", "failed", "cancelled", "ready", "scheduled", "blocked", "running")
+
+
+WORKERS = """
+    INSERT INTO django_pgjobs_worker
+        (id, hostname, pid, queues, processes, threads, heartbeat_interval, lease, lock_key)
+    SELECT 'worker' || n, 'host', n, '', 8, 1, 1, 3600, n FROM generate_series(0, 24) n
+"""
+# A day of quarters and an hour of minutes, for 50 tasks.
+TALLIES = """
+    INSERT INTO django_pgjobs_tally (
+        span, start, queue_name, task_name, outcome, reason, count, durations, duration_sum,
+        waits, wait_sum, wait_max
+    )
+    SELECT length, now() - n * length * interval '1s', 'queue' || task % 3, 'shop.task' || task,
+        outcome, reason, count, durations, duration_sum, waits, wait_sum, wait_max
+    FROM (SELECT * FROM django_pgjobs_tally LIMIT 1) original, generate_series(1, 50) task,
+        (VALUES (60, 60), (900, 96)) period (length, number), generate_series(1, number) n
+"""
 
 
 def _jobs(**query: str) -> str:
@@ -122,5 +146,9 @@ def build(heat: Heat, sizes: dict[str, int]) -> None:
         FROM {TABLE} WHERE status = 'failed' AND finished_at IS NOT NULL
     """)
     heat.sql(f"INSERT INTO django_pgjobs_jobbatch (id, description) VALUES ('{BATCH}', 'Large')")
+    heat.sql(WORKERS)
+    heat.sql(TALLIES)
+    if heat.sql("SELECT count(*) FROM django_pgjobs_tally") < 50:
+        raise BenchmarkError("the worker left no tally to copy")
     heat.check_stored(sum(sizes.values()) + 1)
     heat.settle()
