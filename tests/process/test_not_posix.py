@@ -55,3 +55,12 @@ def test_enqueueing_the_admin_and_pgjobs_work(commands):
 def test_workers_refuse_in_one_line(commands, name):
     [line] = commands.run(name, status=1, env=NOT_POSIX).splitlines()
     assert "On Windows, use WSL or a container." in line
+
+
+def test_testing_helpers_work(commands):
+    script = (
+        "from django_pgjobs.testing import assert_enqueued, run_jobs;"
+        "from tests.support.app.tasks import echo;"
+        "echo.enqueue(7); run_jobs(twice=True); print('attempts', assert_enqueued(echo).attempts)"
+    )
+    assert "attempts 2" in commands.run("shell", "-c", script, env=NOT_POSIX)
