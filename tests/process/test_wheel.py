@@ -52,7 +52,9 @@ def test_wheel_holds_the_whole_app_and_nothing_else(wheel):
     with zipfile.ZipFile(wheel) as archive:
         shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
     files = (path for path in (ROOT / "django_pgjobs").rglob("*") if path.is_file())
-    assert shipped == {str(p.relative_to(ROOT)) for p in files if "__pycache__" not in p.parts}
+    app = {str(path.relative_to(ROOT)) for path in files if "__pycache__" not in path.parts}
+    assert app <= shipped
+    assert [name.partition(".data/")[2] for name in shipped - app] == ["scripts/pgjobs-probe"]
     assert "django_pgjobs/py.typed" in shipped
 
 
