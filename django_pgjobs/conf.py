@@ -12,7 +12,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
-from django_pgjobs import options
+from django_pgjobs import options, parsers
 
 DAY = 86400.0
 MIN_PAYLOAD_LIMIT = 1024
@@ -88,7 +88,7 @@ def _codecs(value: Any) -> dict[str, Codec]:
     problem = "must map names to objects with type, encode(value) and decode(stored)"
     if not isinstance(value, Mapping):
         raise ValueError(problem)
-    codecs = {options.name(tag): _instance(codec) for tag, codec in value.items()}
+    codecs = {parsers.name(tag): _instance(codec) for tag, codec in value.items()}
     for codec in codecs.values():
         methods = hasattr(codec, "encode") and hasattr(codec, "decode")
         if not (methods and isinstance(getattr(codec, "type", None), type)):
@@ -100,36 +100,38 @@ def _overrides(value: Any) -> dict[str, dict[str, Any]]:
     if not (isinstance(value, Mapping) and all(isinstance(v, Mapping) for v in value.values())):
         raise ValueError("must map task-name patterns to dicts of options")
     try:
-        return {str(pattern): options.parse(given) for pattern, given in value.items()}
+        return {
+            str(pattern): parsers.parse(given, options.PARSERS) for pattern, given in value.items()
+        }
     except ValueError as error:
         raise ValueError(f"has a bad entry: {error}") from None
 
 
 def _missed_heartbeats(value: Any) -> int:
     try:
-        return options.whole(2)(value)
+        return parsers.whole(2)(value)
     except ValueError as error:
         raise ValueError(f"{error}, or one late heartbeat would end the lease") from None
 
 
-PARSERS: dict[str, options.Parser] = {
-    "HEARTBEAT_INTERVAL": options.positive_seconds,
+PARSERS: dict[str, parsers.Parser] = {
+    "HEARTBEAT_INTERVAL": parsers.positive_seconds,
     "MISSED_HEARTBEATS": _missed_heartbeats,
-    "MAX_PAUSE": options.seconds,
-    "POLL_INTERVAL": options.positive_seconds,
-    "BOOT_TIMEOUT": options.positive_seconds,
-    "NOTIFY": options.flag,
-    "CONTROL_DATABASE": options.optional(options.name),
+    "MAX_PAUSE": parsers.seconds,
+    "POLL_INTERVAL": parsers.positive_seconds,
+    "BOOT_TIMEOUT": parsers.positive_seconds,
+    "NOTIFY": parsers.flag,
+    "CONTROL_DATABASE": parsers.optional(parsers.name),
     # PostgreSQL cannot take a statement of 1 GB, and quoting can double a value.
-    "MAX_PAYLOAD_SIZE": options.whole(MIN_PAYLOAD_LIMIT, 256 * 1024 * 1024),
-    "KEEP_SUCCEEDED": options.optional(options.seconds),
-    "KEEP_CANCELLED": options.optional(options.seconds),
-    "KEEP_FAILED": options.optional(options.seconds),
-    "METRICS_TOKEN": options.optional(options.name),
-    "IMPORTS": options.several(options.name),
-    "QUEUES": options.several(options.PARSERS["queue_name"]),
+    "MAX_PAYLOAD_SIZE": parsers.whole(MIN_PAYLOAD_LIMIT, 256 * 1024 * 1024),
+    "KEEP_SUCCEEDED": parsers.optional(parsers.seconds),
+    "KEEP_CANCELLED": parsers.optional(parsers.seconds),
+    "KEEP_FAILED": parsers.optional(parsers.seconds),
+    "METRICS_TOKEN": parsers.optional(parsers.name),
+    "IMPORTS": parsers.several(parsers.name),
+    "QUEUES": parsers.several(parsers.queue_name),
     "CODECS": _codecs,
-    "MIDDLEWARE": options.several(_middleware),
+    "MIDDLEWARE": parsers.several(_middleware),
     "OVERRIDES": _overrides,
     **{option.upper(): options.PARSERS[option] for option in TASK_DEFAULTS},
 }
@@ -141,7 +143,7 @@ def get_config() -> Config:
     if not isinstance(given, Mapping):
         raise ImproperlyConfigured(f"PGJOBS must be a dict, not a {type(given).__name__}.")
     try:
-        values = {key.lower(): value for key, value in options.parse(given, PARSERS).items()}
+        values = {key.lower(): value for key, value in parsers.parse(given, PARSERS).items()}
     except ValueError as error:
         raise ImproperlyConfigured(f"In the PGJOBS setting, {error}") from None
     defaults = {option: values.pop(option) for option in TASK_DEFAULTS if option in values}

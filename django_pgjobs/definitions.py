@@ -22,7 +22,7 @@ from typing import (
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
-from django_pgjobs import options, registry
+from django_pgjobs import flow, options, parsers, registry
 from django_pgjobs.compat import (
     BaseTaskBackend,
     InvalidTask,
@@ -173,11 +173,11 @@ def task(function: Any = None, /, *, takes_context: bool = False, **given: Any) 
     return decorate if function is None else decorate(function)
 
 
-_USING_PARSERS = options.PARSERS | {"after": options.parents}
+_USING_PARSERS = options.PARSERS | {"after": flow.parents}
 _DECORATOR_PARSERS = options.PARSERS | {
-    "name": options.name,
-    "aliases": options.several(options.name),
-    "backend": options.name,
+    "name": parsers.name,
+    "aliases": parsers.several(parsers.name),
+    "backend": parsers.name,
 }
 
 
@@ -213,10 +213,10 @@ def variant(task: AnyTask, **changes: Any) -> AnyTask:
 
 
 def _parse(
-    task_name: str, given: Mapping[str, Any], parsers: Mapping[str, options.Parser]
+    task_name: str, given: Mapping[str, Any], known: Mapping[str, parsers.Parser]
 ) -> dict[str, Any]:
     try:
-        return options.parse(given, parsers)
+        return parsers.parse(given, known)
     except ValueError as error:
         raise InvalidTask(f"{task_name}: {error}") from None
 

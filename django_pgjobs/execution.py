@@ -13,7 +13,7 @@ from django.db import transaction
 from django.dispatch import Signal
 from django.utils import timezone
 
-from django_pgjobs import options, payload, results, sentry, signals
+from django_pgjobs import parsers, payload, results, sentry, signals
 from django_pgjobs.compat import InvalidTask, TaskContext, TaskResultStatus
 from django_pgjobs.conf import get_config
 from django_pgjobs.context import Run, current_job, current_run
@@ -168,9 +168,9 @@ def _outcome_of(error: BaseException, run: Run) -> Outcome:
     delay = None
     try:
         if isinstance(error, Snooze):
-            return Snoozed(options.delay(error.seconds))
+            return Snoozed(parsers.delay(error.seconds))
         if isinstance(error, Retry) and error.after is not None:
-            delay = options.delay(error.after)
+            delay = parsers.delay(error.after)
     except ValueError as problem:
         error = ValueError(f"The wait given to {type(error).__name__} {problem}.")
     retry = isinstance(error, Retry) or (
@@ -192,7 +192,7 @@ def _backoff(run: Run) -> float | None:
     if run.budget.backoff is not None or not callable(function := run.options.backoff):
         return None
     try:
-        return options.delay(function(run.budget.failures + 1))
+        return parsers.delay(function(run.budget.failures + 1))
     except Exception:
         logger.exception("The backoff of job %s failed, so the default applies", run.label.job_id)
         return None

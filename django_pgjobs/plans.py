@@ -10,7 +10,7 @@ from django.db import connections
 from django.utils import timezone
 from psycopg import IsolationLevel
 
-from django_pgjobs import flow, options, payload, registry
+from django_pgjobs import flow, options, parsers, payload, registry
 from django_pgjobs.compat import InvalidTask
 from django_pgjobs.conf import Config, get_config
 from django_pgjobs.options import Options
@@ -211,7 +211,9 @@ def _define_plain(task: AnyTask) -> Definition:
     """Tell the decorator's options from using()'s by comparing with the original."""
     name = task.module_path
     try:
-        values = options.parse({key: getattr(task, key) for key in options.DJANGOS})
+        values = parsers.parse(
+            {key: getattr(task, key) for key in options.DJANGOS}, options.PARSERS
+        )
     except ValueError as error:
         raise InvalidTask(f"{name}: {error}") from None
     original = registry.find_plain(name) or task

@@ -17,7 +17,7 @@ from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 from django.utils.module_loading import import_string
 
-from django_pgjobs import logs, options, payload, sentry, signals
+from django_pgjobs import logs, options, parsers, payload, sentry, signals
 from django_pgjobs.compat import (
     TaskError,
     TaskResultBase,
@@ -131,7 +131,7 @@ class Result(TaskResultBase[P, R]):  # type: ignore[misc]  # The stubs omit froz
 
     def _pauses(self, timeout: options.Duration | None) -> Iterator[float]:
         try:
-            limit = float("inf") if timeout is None else options.delay(timeout)
+            limit = float("inf") if timeout is None else parsers.delay(timeout)
         except ValueError as error:
             raise ValueError(f"The timeout {error}, or None.") from None
         began = time.monotonic()

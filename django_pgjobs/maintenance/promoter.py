@@ -3,7 +3,7 @@
 import time
 
 from django_pgjobs.conf import Config
-from django_pgjobs.store import notify, schedule
+from django_pgjobs.store import due, notify
 from django_pgjobs.store.db import Database
 
 BATCH = 1_000
@@ -19,10 +19,10 @@ class Promoter:
         self.has_more = True
         self._ran_at = 0.0
 
-    def run_once(self) -> schedule.Promotion:
+    def run_once(self) -> due.Promotion:
         self._ran_at = time.monotonic()
         self.due = self._ran_at + self.interval
-        promotion = schedule.promote(self.db, BATCH)
+        promotion = due.promote(self.db, BATCH)
         self.has_more = BATCH in (promotion.promoted, len(promotion.expired))
         if self.has_more:
             self.expect(0)

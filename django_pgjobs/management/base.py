@@ -14,7 +14,7 @@ from django.db import DEFAULT_DB_ALIAS
 
 from django_pgjobs import checks, migrations
 from django_pgjobs.conf import get_config
-from django_pgjobs.options import Parser
+from django_pgjobs.parsers import Parser
 from django_pgjobs.store.connection import ControlConnection, ControlError
 from django_pgjobs.store.db import queue_alias
 from django_pgjobs.text import describe

@@ -10,7 +10,7 @@ from django_pgjobs.execution import Outcome, Snoozed, Success
 from django_pgjobs.maintenance.releaser import BATCH
 from django_pgjobs.models import Attempt, Job, Queue, RateEntry
 from django_pgjobs.states import FINISHED, Reason, Status, judge
-from django_pgjobs.store import batches, claim, control, dependencies, finish, gates, schedule
+from django_pgjobs.store import batches, claim, control, dependencies, due, finish, gates
 from django_pgjobs.store.claim import Claim
 from django_pgjobs.store.db import DjangoDatabase, Sql
 from django_pgjobs.store.reply import Row
@@ -36,7 +36,7 @@ class WaitingJobs:
         self.scheduled = scheduled
         self.retries = retries
         # Only once, so that what runs does not depend on how long the jobs take.
-        while (passed := schedule.promote(self.db, BATCH)).promoted or passed.expired:
+        while (passed := due.promote(self.db, BATCH)).promoted or passed.expired:
             _announce(passed.expired)
 
     def claim_next(self) -> Claim | None:

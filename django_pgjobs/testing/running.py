@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from django_pgjobs import options, registry, results
+from django_pgjobs import parsers, registry, results
 from django_pgjobs.exceptions import UnknownTask
 from django_pgjobs.models import Job
 from django_pgjobs.results import Result
@@ -15,9 +15,9 @@ from django_pgjobs.testing.attempt import TestedRun
 from django_pgjobs.testing.queue import WaitingJobs
 
 _PARSERS = {
-    "queues": options.several(options.PARSERS["queue_name"]),
-    "max_starts": options.whole(1),
-    "crash_at_checkpoint": options.optional(options.whole(1)),
+    "queues": parsers.several(parsers.queue_name),
+    "max_starts": parsers.whole(1),
+    "crash_at_checkpoint": parsers.optional(parsers.whole(1)),
 }
 
 
@@ -40,7 +40,7 @@ def run_jobs(
     `crash_at_checkpoint=n` crashes each job once, just before it saves its nth checkpoint.
     `twice` loses each job's first success, so that it runs again.
     """
-    given = options.parse(
+    given = parsers.parse(
         {"queues": queues, "max_starts": max_starts, "crash_at_checkpoint": crash_at_checkpoint},
         _PARSERS,
     )

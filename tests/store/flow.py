@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from django.db import connection, transaction
 
 from django_pgjobs.states import FINISHED
-from django_pgjobs.store import batches, claim, dependencies, finish, gates, prune, schedule
+from django_pgjobs.store import batches, claim, dependencies, due, finish, gates, prune
 from tests.support.jobs import job_of
 from tests.support.store import OWNER, ended, key_of, take
 from tests.support.waiting import PATIENCE, wait_for
@@ -23,7 +23,7 @@ def take_gated(db, depth=10):
 
 def settle(db):
     """Run the passes until they have nothing left to do."""
-    schedule.promote(db, 1000)
+    due.promote(db, 1000)
     while dependencies.release(db, 1000).pending:
         pass
     batches.finish(db, 1000)

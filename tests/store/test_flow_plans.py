@@ -2,7 +2,7 @@
 
 import pytest
 
-from django_pgjobs.store import batches, dependencies, gates, schedule
+from django_pgjobs.store import batches, dependencies, due, gates
 from tests.store.plans import (
     BATCHES,
     DEPENDENCIES,
@@ -98,6 +98,6 @@ def test_each_statement(statistics):
 
 def run_all(db, depths):
     gates.survey(db, (), gates.Gate(), 100)
-    schedule.promote(db, 10)
+    due.promote(db, 10)
     taken = gates.take(db, OWNER, 1, depths)
     return len(taken), dependencies.release(db, 5).settled, batches.finish(db, 10).finished

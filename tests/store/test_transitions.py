@@ -16,7 +16,7 @@ from hypothesis.stateful import (
 
 from django_pgjobs.models import Attempt, Checkpoint, Job
 from django_pgjobs.states import FINISHED, Budget, Ending, Reason, judge
-from django_pgjobs.store import checkpoint, claim, fence, finish, heartbeat, prune, reap, schedule
+from django_pgjobs.store import checkpoint, claim, fence, finish, heartbeat, prune, reap
 from django_pgjobs.store.db import DjangoDatabase
 from tests.support.app import tasks
 from tests.support.store import OWNER, WORKER, key_of, take
@@ -204,12 +204,12 @@ class Store(RuleBasedStateMachine):
     def promote(self, time_passes):
         if time_passes:
             self.db.query("UPDATE django_pgjobs_job SET run_after = now()")
-        due = self.having("scheduled") if time_passes else []
+        waiting = self.having("scheduled") if time_passes else []
         expired = [job for job in self.having("ready") if job.expired]
-        promotion = schedule.promote(self.db, 100)
-        assert promotion.promoted == len(due)
+        promotion = due.promote(self.db, 100)
+        assert promotion.promoted == len(waiting)
         assert sorted(promotion.expired) == [job.id for job in expired]
-        for job in due:
+        for job in waiting:
             self.move(job, "ready")
         for job in expired:
             self.move(job, "cancelled")

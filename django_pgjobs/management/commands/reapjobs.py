@@ -7,8 +7,7 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 from django.db import connections
 
-from django_pgjobs import options as parsers
-from django_pgjobs import registry, results
+from django_pgjobs import parsers, registry, results
 from django_pgjobs.conf import get_config
 from django_pgjobs.maintenance.reaper import Reaper, describe
 from django_pgjobs.management.base import QueueCommand, flag_type

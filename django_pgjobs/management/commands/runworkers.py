@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from django_pgjobs import options as parsers
+from django_pgjobs import parsers
 from django_pgjobs.conf import get_config
 from django_pgjobs.management.base import QueueCommand, flag_type
 from django_pgjobs.text import suggest
@@ -17,7 +17,7 @@ def default_processes() -> int:
 
 
 def queue_names(text: str) -> tuple[str, ...]:
-    names = (parsers.PARSERS["queue_name"](name.strip()) for name in text.split(","))
+    names = (parsers.queue_name(name.strip()) for name in text.split(","))
     return tuple(dict.fromkeys(names))
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from django.core.management.base import CommandError, CommandParser
 
-from django_pgjobs import options as parsers
+from django_pgjobs import parsers
 from django_pgjobs.management.console import Console
 from django_pgjobs.store.db import DjangoDatabase
 
@@ -78,4 +78,4 @@ def age(value: Any) -> float:
     return parsers.seconds(value)
 
 
-queue_name = parsers.PARSERS["queue_name"]
+queue_name = parsers.queue_name

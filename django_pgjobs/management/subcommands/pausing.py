@@ -4,8 +4,7 @@ from typing import ClassVar
 
 from django.core.management.base import CommandError, CommandParser
 
-from django_pgjobs import options as parsers
-from django_pgjobs import registry
+from django_pgjobs import parsers, registry
 from django_pgjobs.conf import get_config
 from django_pgjobs.management.subcommands.base import Subcommand, UsageError, queue_name
 from django_pgjobs.models import Queue, Schedule

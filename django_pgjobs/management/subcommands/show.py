@@ -3,7 +3,7 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from django_pgjobs import options as parsers
+from django_pgjobs import parsers
 from django_pgjobs.management.console import cell
 from django_pgjobs.management.subcommands import details
 from django_pgjobs.management.subcommands.selection import Selecting
