@@ -98,6 +98,9 @@ class Run:
     def leave(self) -> None:
         """Mark the end of the task's own code."""
 
+    def raised(self, error: BaseException) -> None:
+        """Take note of the exception that has ended the attempt."""
+
     def progressed(self) -> None:
         """Take note that `progress` has been set."""
 

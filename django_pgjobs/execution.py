@@ -64,6 +64,7 @@ def _attempt(run: Run, quiet: bool) -> Outcome:
         outcome: Outcome = Success(_call(run))
     except BaseException as error:
         outcome = _outcome_of(error, run)
+        run.raised(error)
         _report(error, run, outcome)
         # Inside the except block, Django's receiver logs the traceback.
         if isinstance(outcome, Ending):

@@ -13,6 +13,7 @@ def tune_job_table(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
     """
     Leave room in each page for HOT heartbeats, and vacuum by the number of dead rows:
     by a share of a large history, the head of the queue would wait far too long.
+    Leave room in the primary key too, which gains two entries as a job runs.
     """
     if schema_editor.connection.vendor == "postgresql":
         schema_editor.execute(
@@ -20,6 +21,7 @@ def tune_job_table(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
             "autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000, "
             "autovacuum_analyze_scale_factor = 0.05)"
         )
+        schema_editor.execute("ALTER INDEX django_pgjobs_job_pkey SET (fillfactor = 50)")
 
 
 class Migration(migrations.Migration):
@@ -29,9 +31,161 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="JobBatch",
+            fields=[
+                ("id", models.UUIDField(primary_key=True, serialize=False, verbose_name="ID")),
+                ("description", models.TextField(blank=True, verbose_name="description")),
+                (
+                    "created_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(),
+                        verbose_name="created at",
+                    ),
+                ),
+                (
+                    "cancelled_at",
+                    models.DateTimeField(blank=True, null=True, verbose_name="cancelled at"),
+                ),
+                (
+                    "finished_at",
+                    models.DateTimeField(blank=True, null=True, verbose_name="finished at"),
+                ),
+                (
+                    "on_success_json",
+                    django_pgjobs.fields.JSONTextField(
+                        blank=True, null=True, verbose_name="on success"
+                    ),
+                ),
+                (
+                    "on_failure_json",
+                    django_pgjobs.fields.JSONTextField(
+                        blank=True, null=True, verbose_name="on failure"
+                    ),
+                ),
+                (
+                    "on_finish_json",
+                    django_pgjobs.fields.JSONTextField(
+                        blank=True, null=True, verbose_name="on finish"
+                    ),
+                ),
+                ("pruned_succeeded", models.BigIntegerField(db_default=0, editable=False)),
+                ("pruned_failed", models.BigIntegerField(db_default=0, editable=False)),
+                ("pruned_cancelled", models.BigIntegerField(db_default=0, editable=False)),
+            ],
+            options={
+                "verbose_name": "batch",
+                "verbose_name_plural": "batches",
+                "permissions": [("cancel_jobbatch", "Can cancel batch")],
+                "default_permissions": ("view",),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+                "indexes": [
+                    models.Index(fields=["finished_at", "id"], name="pgjobs_batch_finished"),
+                    models.Index(fields=["created_at"], name="pgjobs_batch_created"),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Worker",
+            fields=[
+                (
+                    "id",
+                    models.TextField(
+                        db_collation="C", primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("hostname", models.TextField(verbose_name="host name")),
+                ("pid", models.IntegerField(verbose_name="process ID")),
+                ("queues", models.TextField(blank=True, verbose_name="queues")),
+                ("processes", models.IntegerField(verbose_name="processes")),
+                ("threads", models.IntegerField(verbose_name="threads")),
+                (
+                    "started_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(),
+                        verbose_name="started at",
+                    ),
+                ),
+                (
+                    "heartbeat",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(),
+                        verbose_name="heartbeat",
+                    ),
+                ),
+                ("heartbeat_interval", models.FloatField(verbose_name="heartbeat interval")),
+                ("lease", models.FloatField(verbose_name="lease")),
+                ("stopping", models.BooleanField(db_default=False, verbose_name="stopping")),
+                ("lock_key", models.BigIntegerField(verbose_name="advisory lock")),
+                (
+                    "lock_server",
+                    models.DateTimeField(blank=True, null=True, verbose_name="lock's server"),
+                ),
+            ],
+            options={
+                "verbose_name": "worker",
+                "verbose_name_plural": "workers",
+                "default_permissions": ("view",),
+                "required_db_vendor": "postgresql",
+                "base_manager_name": "objects",
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            ("heartbeat_interval__gt", 0),
+                            ("lease__gt", models.F("heartbeat_interval")),
+                        ),
+                        name="pgjobs_worker_lease",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="Job",
             fields=[
+                # Indexed columns come first: each update walks the old and the new row up to each of them.
                 ("id", models.BigAutoField(primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "enqueued_at",
+                    models.DateTimeField(
+                        db_default=django.db.models.functions.datetime.Now(),
+                        verbose_name="enqueued at",
+                    ),
+                ),
+                ("max_attempts", models.IntegerField(verbose_name="max attempts")),
+                ("losses", models.IntegerField(db_default=0, verbose_name="losses")),
+                ("priority", models.SmallIntegerField(verbose_name="priority")),
+                ("limited", models.BooleanField(db_default=False, verbose_name="limited")),
+                (
+                    "awaiting",
+                    models.BooleanField(db_default=False, verbose_name="awaiting dependencies"),
+                ),
+                ("awaited", models.BooleanField(db_default=False, editable=False)),
+                (
+                    "finished_at",
+                    models.DateTimeField(blank=True, null=True, verbose_name="finished at"),
+                ),
+                (
+                    "run_after",
+                    models.DateTimeField(blank=True, null=True, verbose_name="run after"),
+                ),
+                (
+                    "expires_at",
+                    models.DateTimeField(blank=True, null=True, verbose_name="expires at"),
+                ),
+                ("twin_key", models.UUIDField(editable=False, null=True)),
+                (
+                    "batch",
+                    models.ForeignKey(
+                        blank=True,
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="jobs",
+                        to="django_pgjobs.jobbatch",
+                        verbose_name="batch",
+                    ),
+                ),
                 (
                     "status",
                     models.TextField(
@@ -48,35 +202,39 @@ class Migration(migrations.Migration):
                         verbose_name="status",
                     ),
                 ),
-                ("task_name", models.TextField(db_collation="C", verbose_name="task")),
                 ("queue_name", models.TextField(db_collation="C", verbose_name="queue")),
-                ("priority", models.SmallIntegerField(verbose_name="priority")),
-                ("backend", models.TextField(verbose_name="backend")),
-                ("secret", models.TextField(editable=False)),
                 (
-                    "enqueued_at",
-                    models.DateTimeField(
-                        db_default=django.db.models.functions.datetime.Now(),
-                        verbose_name="enqueued at",
+                    "order_key",
+                    models.TextField(
+                        blank=True, db_collation="C", db_default="", verbose_name="order key"
                     ),
                 ),
                 (
-                    "run_after",
-                    models.DateTimeField(blank=True, null=True, verbose_name="run after"),
+                    "unique_key",
+                    models.TextField(
+                        blank=True, db_collation="C", db_default="", verbose_name="unique key"
+                    ),
                 ),
                 (
-                    "expires_at",
-                    models.DateTimeField(blank=True, null=True, verbose_name="expires at"),
+                    "rate_key",
+                    models.TextField(
+                        blank=True, db_collation="C", db_default="", verbose_name="rate key"
+                    ),
                 ),
+                (
+                    "concurrency_key",
+                    models.TextField(
+                        blank=True, db_collation="C", db_default="", verbose_name="concurrency key"
+                    ),
+                ),
+                ("token", models.BigIntegerField(editable=False, null=True)),
+                ("task_name", models.TextField(db_collation="C", verbose_name="task")),
+                ("backend", models.TextField(verbose_name="backend")),
+                ("secret", models.TextField(editable=False)),
                 (
                     "attempted_at",
                     models.DateTimeField(blank=True, null=True, verbose_name="last attempted at"),
                 ),
-                (
-                    "finished_at",
-                    models.DateTimeField(blank=True, null=True, verbose_name="finished at"),
-                ),
-                ("token", models.BigIntegerField(editable=False, null=True)),
                 (
                     "locked_at",
                     models.DateTimeField(blank=True, null=True, verbose_name="locked at"),
@@ -99,7 +257,6 @@ class Migration(migrations.Migration):
                     "cancel_requested",
                     models.BooleanField(db_default=False, verbose_name="cancel requested"),
                 ),
-                ("max_attempts", models.IntegerField(verbose_name="max attempts")),
                 ("max_crashes", models.IntegerField(verbose_name="max crashes")),
                 ("timeout", models.FloatField(blank=True, null=True, verbose_name="timeout")),
                 (
@@ -111,7 +268,6 @@ class Migration(migrations.Migration):
                 ("attempts", models.IntegerField(db_default=0, verbose_name="attempts")),
                 ("failures", models.IntegerField(db_default=0, verbose_name="attempts spent")),
                 ("crashes", models.IntegerField(db_default=0, verbose_name="crashes charged")),
-                ("losses", models.IntegerField(db_default=0, verbose_name="losses")),
                 (
                     "reason",
                     models.TextField(
@@ -161,31 +317,6 @@ class Migration(migrations.Migration):
                         blank=True, null=True, verbose_name="on failure"
                     ),
                 ),
-                ("limited", models.BooleanField(db_default=False, verbose_name="limited")),
-                (
-                    "rate_key",
-                    models.TextField(
-                        blank=True, db_collation="C", db_default="", verbose_name="rate key"
-                    ),
-                ),
-                (
-                    "concurrency_key",
-                    models.TextField(
-                        blank=True, db_collation="C", db_default="", verbose_name="concurrency key"
-                    ),
-                ),
-                (
-                    "order_key",
-                    models.TextField(
-                        blank=True, db_collation="C", db_default="", verbose_name="order key"
-                    ),
-                ),
-                (
-                    "unique_key",
-                    models.TextField(
-                        blank=True, db_collation="C", db_default="", verbose_name="unique key"
-                    ),
-                ),
                 (
                     "concurrency_limit",
                     models.IntegerField(blank=True, null=True, verbose_name="concurrency limit"),
@@ -198,7 +329,6 @@ class Migration(migrations.Migration):
                     "rate_period",
                     models.FloatField(blank=True, null=True, verbose_name="rate period"),
                 ),
-                ("twin_key", models.UUIDField(editable=False, null=True)),
                 (
                     "debounce_until",
                     models.DateTimeField(
@@ -206,10 +336,18 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
-                    "awaiting",
-                    models.BooleanField(db_default=False, verbose_name="awaiting dependencies"),
+                    "worker",
+                    models.ForeignKey(
+                        blank=True,
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="jobs",
+                        to="django_pgjobs.worker",
+                        verbose_name="worker",
+                    ),
                 ),
-                ("awaited", models.BooleanField(db_default=False, editable=False)),
             ],
             options={
                 "verbose_name": "job",
@@ -266,75 +404,6 @@ class Migration(migrations.Migration):
                 "required_db_vendor": "postgresql",
                 "base_manager_name": "objects",
             },
-        ),
-        migrations.CreateModel(
-            name="JobBatch",
-            fields=[
-                ("id", models.UUIDField(primary_key=True, serialize=False, verbose_name="ID")),
-                ("description", models.TextField(blank=True, verbose_name="description")),
-                (
-                    "created_at",
-                    models.DateTimeField(
-                        db_default=django.db.models.functions.datetime.Now(),
-                        verbose_name="created at",
-                    ),
-                ),
-                (
-                    "cancelled_at",
-                    models.DateTimeField(blank=True, null=True, verbose_name="cancelled at"),
-                ),
-                (
-                    "finished_at",
-                    models.DateTimeField(blank=True, null=True, verbose_name="finished at"),
-                ),
-                (
-                    "on_success_json",
-                    django_pgjobs.fields.JSONTextField(
-                        blank=True, null=True, verbose_name="on success"
-                    ),
-                ),
-                (
-                    "on_failure_json",
-                    django_pgjobs.fields.JSONTextField(
-                        blank=True, null=True, verbose_name="on failure"
-                    ),
-                ),
-                (
-                    "on_finish_json",
-                    django_pgjobs.fields.JSONTextField(
-                        blank=True, null=True, verbose_name="on finish"
-                    ),
-                ),
-                ("pruned_succeeded", models.BigIntegerField(db_default=0, editable=False)),
-                ("pruned_failed", models.BigIntegerField(db_default=0, editable=False)),
-                ("pruned_cancelled", models.BigIntegerField(db_default=0, editable=False)),
-            ],
-            options={
-                "verbose_name": "batch",
-                "verbose_name_plural": "batches",
-                "permissions": [("cancel_jobbatch", "Can cancel batch")],
-                "default_permissions": ("view",),
-                "required_db_vendor": "postgresql",
-                "base_manager_name": "objects",
-                "indexes": [
-                    models.Index(fields=["finished_at", "id"], name="pgjobs_batch_finished"),
-                    models.Index(fields=["created_at"], name="pgjobs_batch_created"),
-                ],
-            },
-        ),
-        migrations.AddField(
-            model_name="job",
-            name="batch",
-            field=models.ForeignKey(
-                blank=True,
-                db_constraint=False,
-                db_index=False,
-                null=True,
-                on_delete=django.db.models.deletion.DO_NOTHING,
-                related_name="jobs",
-                to="django_pgjobs.jobbatch",
-                verbose_name="batch",
-            ),
         ),
         migrations.CreateModel(
             name="Overview",
@@ -467,74 +536,6 @@ class Migration(migrations.Migration):
                 "base_manager_name": "objects",
                 "indexes": [models.Index(fields=["span", "start"], name="pgjobs_tally_period")],
             },
-        ),
-        migrations.CreateModel(
-            name="Worker",
-            fields=[
-                (
-                    "id",
-                    models.TextField(
-                        db_collation="C", primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("hostname", models.TextField(verbose_name="host name")),
-                ("pid", models.IntegerField(verbose_name="process ID")),
-                ("queues", models.TextField(blank=True, verbose_name="queues")),
-                ("processes", models.IntegerField(verbose_name="processes")),
-                ("threads", models.IntegerField(verbose_name="threads")),
-                (
-                    "started_at",
-                    models.DateTimeField(
-                        db_default=django.db.models.functions.datetime.Now(),
-                        verbose_name="started at",
-                    ),
-                ),
-                (
-                    "heartbeat",
-                    models.DateTimeField(
-                        db_default=django.db.models.functions.datetime.Now(),
-                        verbose_name="heartbeat",
-                    ),
-                ),
-                ("heartbeat_interval", models.FloatField(verbose_name="heartbeat interval")),
-                ("lease", models.FloatField(verbose_name="lease")),
-                ("stopping", models.BooleanField(db_default=False, verbose_name="stopping")),
-                ("lock_key", models.BigIntegerField(verbose_name="advisory lock")),
-                (
-                    "lock_server",
-                    models.DateTimeField(blank=True, null=True, verbose_name="lock's server"),
-                ),
-            ],
-            options={
-                "verbose_name": "worker",
-                "verbose_name_plural": "workers",
-                "default_permissions": ("view",),
-                "required_db_vendor": "postgresql",
-                "base_manager_name": "objects",
-                "constraints": [
-                    models.CheckConstraint(
-                        condition=models.Q(
-                            ("heartbeat_interval__gt", 0),
-                            ("lease__gt", models.F("heartbeat_interval")),
-                        ),
-                        name="pgjobs_worker_lease",
-                    )
-                ],
-            },
-        ),
-        migrations.AddField(
-            model_name="job",
-            name="worker",
-            field=models.ForeignKey(
-                blank=True,
-                db_constraint=False,
-                db_index=False,
-                null=True,
-                on_delete=django.db.models.deletion.DO_NOTHING,
-                related_name="jobs",
-                to="django_pgjobs.worker",
-                verbose_name="worker",
-            ),
         ),
         migrations.CreateModel(
             name="Attempt",

@@ -153,14 +153,15 @@ class ControlConnection:
         if self.direct and isinstance(sql, Repeated):
             self._prepare(sql)
             name, values = sql.name, sql.values(params or {})
-            return self._start(lambda reply: reply.request_prepared(name, values))
+            size = sum(map(len, filter(None, values)))
+            return self._start(lambda reply: reply.request_prepared(name, values), size)
         text = ";".join(map(self._shortest, sql)) if isinstance(sql, tuple) else sql
         statement = (
             self._preamble + psycopg.ClientCursor(self._open()).mogrify(text, params).encode()
         )
         return self._start(lambda reply: reply.request(statement), len(statement))
 
-    def _start(self, request: Callable[[Reply], None], size: int = 0) -> Reply:
+    def _start(self, request: Callable[[Reply], None], size: int) -> Reply:
         self._await_reply()
         self._in_flight = reply = Reply(self._open(), self.deadline + size / BYTES_PER_SECOND)
         try:

@@ -8,6 +8,7 @@ from django_pgjobs.states import EXCEPTIONS, Ending, Status, Verdict, class_path
 from django_pgjobs.store.db import Database, integers
 from django_pgjobs.store.enqueue import INSERT_HANDLERS
 from django_pgjobs.store.fence import DUE, UNCLAIM, Key, key_params, locked
+from django_pgjobs.store.prepared import Repeated
 from django_pgjobs.text import storable
 
 MAX_MESSAGE = 2_000
@@ -35,18 +36,20 @@ _SUCCEEDED = f"""
     reason = '', message = '', {UNCLAIM}
 """
 # No two claims share a token, so the two arrays pair up by themselves. With no join, this
-# takes a third less time than fence.locked() would.
-_SUCCEED = f"""
+# takes a third less time than fence.locked() would. IS TRUE keeps the tokens a hashed
+# filter, which the planner cannot turn into a join.
+_SUCCEED = Repeated(f"""
 UPDATE django_pgjobs_job SET
     {_SUCCEEDED}, result_json = (%(results)s::jsonb ->> id::text)::json,
     progress_json = coalesce((%(progress)s::jsonb ->> id::text)::json, progress_json)
 WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM django_pgjobs_job
-    WHERE id = ANY(%(ids)s::int8[]) AND token = ANY(%(tokens)s::int8[]) AND status = 'running'
+    WHERE id = ANY(%(ids)s::int8[]) AND status = 'running'
+        AND (token IN (SELECT unnest(%(tokens)s::int8[]))) IS TRUE
     FOR NO KEY UPDATE SKIP LOCKED
 ))
 RETURNING id, token
-"""
+""")
 _SUCCEED_IN_TRANSACTION = f"""
 UPDATE django_pgjobs_job SET
     {_SUCCEEDED}, result_json = %(result)s::json,

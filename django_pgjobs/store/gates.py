@@ -39,7 +39,11 @@ ANY_PRIORITY = -100
 _GATE = ", ".join(Gate._fields)
 _GATED = "limited AND status = 'blocked' AND NOT awaiting"
 _IN_GATE = f"{_GATED} AND ({_GATE}) = ({', '.join(f'gate.{key}' for key in Gate._fields)})"
-_FIRST_IN_ORDER = limits.first_in_order("gate.order_key", "ctid AS location, *")
+_FIRST_IN_ORDER = limits.first_in_order(
+    "gate.order_key",
+    f"ctid AS location, id, {_GATE}, unique_key, limited, status, awaiting, priority, losses, "
+    "expires_at",
+)
 ANY_WAITING = (
     f"(SELECT id FROM django_pgjobs_job WHERE {_GATED} ORDER BY {_GATE} LIMIT 1) IS NOT NULL"
 )

@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from django_pgjobs.exceptions import JobInterrupted
 from django_pgjobs.execution import Outcome, Success, execute
 from django_pgjobs.plans import options_of
 from django_pgjobs.registry import AnyTask
-from django_pgjobs.states import Budget, Ending, Reason
+from django_pgjobs.states import Ending, Reason
 from django_pgjobs.store.claim import Claim
 from django_pgjobs.testing.queue import OWNER
 from django_pgjobs.testing.transactions import as_if_in_autocommit
@@ -60,11 +59,8 @@ class TestedRun(ClaimedRun):
     def worker_id(self) -> str:
         return OWNER.worker_id
 
-    @property
-    def budget(self) -> Budget:
-        # execute() judges a failed attempt while it handles the exception.
-        self.error = sys.exception() or self.error
-        return super().budget
+    def raised(self, error: BaseException) -> None:
+        self.error = error
 
     def enter(self, coroutine: "AsyncTask[Any] | None" = None) -> None:
         self._in_task = True

@@ -20,9 +20,9 @@ from django_pgjobs.worker.process import ExecutorProcess
 
 # An executor holds at most this much work that it has not started, and this many jobs.
 RESERVE_SECONDS = 0.03
-MAX_RESERVE = 500
-# A job not started by then goes back, which leaves 50 ms to have it ready again within 250.
-START_WITHIN = 0.2
+MAX_RESERVE = 1_500
+# A job not started by then goes back, which leaves 100 ms to have it ready again within 250.
+START_WITHIN = 0.15
 
 T = TypeVar("T")
 

@@ -10,7 +10,13 @@ from operator import attrgetter
 from django_pgjobs.store import gates
 from django_pgjobs.store.connection import ControlConnection, ControlError
 from django_pgjobs.store.gates import Gate, Sighting
-from django_pgjobs.worker.lookout import SPACING_WHEN_CHECKING, SPACING_WHEN_WOKEN, Lookout, Urgency
+from django_pgjobs.worker.lookout import (
+    MAX_SPACING,
+    SPACING_WHEN_CHECKING,
+    SPACING_WHEN_WOKEN,
+    Lookout,
+    Urgency,
+)
 
 # A survey reads this many gates. More take turns, a page at a time.
 PAGE = 1_024
@@ -18,6 +24,7 @@ TURNS_KEPT = 4 * PAGE
 # Each job of a claim takes up to four advisory locks, which come from a shared pool.
 MAX_CLAIM = 32
 SPACING_WHEN_FLOWING = 16
+MAX_SPACING_WHEN_BUSY = 3.0
 
 _NONE = (math.inf, 0)
 _FIRST_ID = attrgetter("first_id")
@@ -57,9 +64,10 @@ class Gates(Lookout):
     def __bool__(self) -> bool:
         return bool(self._next)
 
-    def check(self) -> None:
+    def check(self, *, has_other_work: bool) -> None:
         """Look again, with no sign that anything has changed."""
-        self.survey_due = min(self.survey_due, self._spaced(SPACING_WHEN_CHECKING))
+        at_most = MAX_SPACING_WHEN_BUSY if has_other_work else MAX_SPACING
+        self.survey_due = min(self.survey_due, self._spaced(SPACING_WHEN_CHECKING, at_most))
 
     def expect_new(self, *, hurry: bool = False) -> None:
         self._brisk_rounds = 2

@@ -63,6 +63,6 @@ class Lookout:
             seconds = HURRIED_POLL
         self.survey_due = max(self._surveyed_at + seconds, self._spaced(SPACING_WHEN_WOKEN))
 
-    def _spaced(self, spacing: int) -> float:
+    def _spaced(self, spacing: int, at_most: float = MAX_SPACING) -> float:
         # The lesser of two, so that one hiccup does not blind the worker.
-        return self._surveyed_at + min(spacing * min(self._costs), MAX_SPACING)
+        return self._surveyed_at + min(spacing * min(self._costs), at_most)

@@ -92,4 +92,4 @@ class Upkeep:
         if promotion.promoted or promotion.expired:
             self.expect_job(0)
         elif promotion.has_limited:
-            self.gates.check()
+            self.gates.check(has_other_work=not self.lanes.found_nothing)

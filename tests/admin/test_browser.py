@@ -27,6 +27,7 @@ POLICY = (
 )
 
 pytestmark = [
+    pytest.mark.long,
     pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH"),
     pytest.mark.urls(__name__),
 ]

@@ -21,6 +21,8 @@ from tests.support.app import tasks
 from tests.support.network import conninfo, query, through, using
 from tests.support.waiting import PATIENCE, wait_for
 
+pytestmark = pytest.mark.xdist_group("doctor")
+
 KNOWN = {"task_name": tasks.write_entry.name}
 JOBS = "django_pgjobs_job"
 

@@ -16,7 +16,7 @@ from hypothesis.stateful import (
 
 from django_pgjobs.models import Attempt, Checkpoint, Job
 from django_pgjobs.states import FINISHED, Budget, Ending, Reason, judge
-from django_pgjobs.store import checkpoint, claim, fence, finish, heartbeat, prune, reap
+from django_pgjobs.store import checkpoint, claim, due, fence, finish, heartbeat, prune, reap
 from django_pgjobs.store.db import DjangoDatabase
 from tests.support.app import tasks
 from tests.support.store import OWNER, WORKER, key_of, take
