@@ -30,5 +30,5 @@ CONTENDER = Contender(
     drain_jobs=100_000,
     orm_jobs=10_000,
     bulk_jobs=50_000,
-    tunings={"orm": Tuning(best=[{"threads": 2}], slower=[{"threads": n} for n in (1, 4, 8)])},
+    tunings={"orm": Tuning(best=[{"threads": 3}], slower=[{"threads": n} for n in (1, 2, 4, 8)])},
 )

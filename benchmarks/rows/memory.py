@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from statistics import median
 
 import psutil
 
@@ -26,18 +27,19 @@ def run(race: Race) -> Result:
     with race.heat() as heat:
         traced = heat.call("probes.trace_bulk_enqueue", count=generated)
 
-    # The first fifth is warm-up: caches fill and batches reach their full size.
-    warm = [sample for sample in samples if sample["jobs"] <= jobs / 5] or samples[:1]
+    # Medians, as a leak stays, whereas one large batch only moves the peak.
+    first = [sample for sample in samples if sample["jobs"] <= jobs / 5] or samples[:1]
+    last = [sample for sample in samples if sample["jobs"] >= jobs * 4 / 5] or samples[-1:]
     resident = Measure("Peak resident memory", "MB", [], lower_is_better=True)
     _add(resident, "bare Django", None, bare)
     targets = []
     for role in ROLES:
         peak = max(sample[role] for sample in samples)
-        growth = peak - max(sample[role] for sample in warm)
+        growth = median(s[role] for s in last) - median(s[role] for s in first)
         _add(resident, role, jobs, peak)
         targets += [
             Target(f"{role}, above a bare django.setup()", peak - bare, "<=", 15, "MB"),
-            Target(f"{role}, growth after the first fifth of the jobs", growth, "<=", 2, "MB"),
+            Target(f"{role}, growth from the first fifth to the last", growth, "<=", 2, "MB"),
         ]
 
     bulk = Measure("enqueue_many over a generator, Python heap", "MB", [], lower_is_better=True)

@@ -19,8 +19,9 @@ from django_pgjobs.worker.pool import Pool
 from django_pgjobs.worker.process import ExecutorProcess
 
 # An executor holds at most this much work that it has not started, and this many jobs.
-RESERVE_SECONDS = 0.03
+RESERVE_SECONDS = 0.04
 MAX_RESERVE = 1_500
+MAX_CLAIM = 2_000
 # A job not started by then goes back, which leaves 100 ms to have it ready again within 250.
 START_WITHIN = 0.15
 
@@ -33,6 +34,8 @@ class Room(NamedTuple):
     reserve: int
     # The slots that are free or busy with a short job, and so will work off a reserve.
     flowing: int
+    # Whether its reserve is half empty.
+    is_low: bool = False
 
 
 class Feeder:
@@ -61,7 +64,8 @@ class Feeder:
             self._take_backs, self._window = self.pool.take_backs, 0
         rooms = self._rooms()
         self._make_room_for_suspect(rooms)
-        if not any(room.slots or room.reserve for room in rooms):
+        # Wait for a reason, and then top all up, as a batch is what makes a claim cheap.
+        if not any(room.slots or (room.reserve and room.is_low) for room in rooms):
             return
         for lookout in (self.lanes, self.gates):
             if time.monotonic() >= lookout.survey_due:
@@ -124,9 +128,8 @@ class Feeder:
         )
         target = min(int(flowing * RESERVE_SECONDS / pool.pace.recent), MAX_RESERVE)
         held = max(executor.load - self.threads, 0)
-        # Refill at half empty, as a batch is what makes a claim cheap.
-        wanted = target - held if held <= target // 2 else 0
-        return Room(executor, slots, int(max(min(wanted, quota - slots), 0)), flowing)
+        wanted = int(max(min(target - held, quota - slots), 0))
+        return Room(executor, slots, wanted, flowing, is_low=held <= target // 2)
 
     def _place_suspect(self, rooms: list[Room]) -> bool:
         """Give an idle executor a job that must run alone, and apart from others of its kind."""
@@ -177,7 +180,7 @@ class Feeder:
         self.lanes.advance(lanes, last, exhausted=len(rows) < slots)
         full = len(rows) == slots + reserve
         # After a claim that fell short, the next job needs a free slot, or there is none.
-        self._window = min(2 * max(self._window, len(rows)), 8 * MAX_RESERVE) if full else 0
+        self._window = min(2 * max(self._window, len(rows)), MAX_CLAIM) if full else 0
         self._deal(rooms, rows, slots)
 
     def _deal(self, rooms: list[Room], rows: list[Row], slots: int) -> None:

@@ -18,7 +18,7 @@ SUCCESS_BYTES = 1_000_000
 WORTH_SENDING_AHEAD = 100
 ENDING_BATCH = 200
 # While executors have work in hand, successes wait this long for company.
-LINGER = 0.025
+LINGER = 0.05
 LOCKED_RETRY = 0.1
 
 

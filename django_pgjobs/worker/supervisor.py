@@ -36,8 +36,9 @@ from django_pgjobs.worker.wakeups import Wakeups
 
 logger = logging.getLogger("django_pgjobs")
 
-# With this much work in every executor's hand, reports are left to gather for a moment.
-NAP = 0.002
+# While every executor has work in hand, reports are left to gather for a third of it, up to this.
+MAX_NAP = 0.008
+MIN_NAP = 0.001
 BURST_BOOT_FAILURES = 3
 
 _ONE = re.compile(rf"{notify.ONE}:(-?[0-9]{{1,3}})")
@@ -228,8 +229,11 @@ class Supervisor:
             dues.append(0)
         until = min(dues)
         shortest = min((len(executor.waiting) for executor in executors), default=0)
-        if shortest * self.pool.pace.recent / self.options.threads > 2 * NAP:
-            time.sleep(min(max(until - time.monotonic(), 0), NAP))
+        if (
+            shortest
+            and (nap := shortest * self.pool.pace.recent / self.options.threads / 3) > MIN_NAP
+        ):
+            time.sleep(max(min(until - time.monotonic(), nap, MAX_NAP), 0))
         sockets = [self.db.fileno()] if self.db.is_open else []
         ready = self.wakeups.wait(
             until,

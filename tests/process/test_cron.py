@@ -16,7 +16,7 @@ def scheduled(cron, **more):
 
 
 def test_one_job_for_each_tick_through_kills_and_pruning(commands, side):
-    """Row 43. A trigger keeps the record, as the jobs themselves are pruned."""
+    """A trigger keeps the record, as the jobs themselves are pruned."""
     with connection.cursor() as cursor:
         cursor.execute(f"""
             CREATE FUNCTION log_tick() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN

@@ -65,7 +65,6 @@ def test_limits_hold_across_workers(commands, side):
 
 @pytest.mark.parametrize("fault", ["SIGKILL", "SIGSTOP"])
 def test_slot_of_a_lost_holder_frees_once(commands, side, fault):
-    """Row 41."""
     single = gated.using(concurrency=1)
     lost = commands.worker()
     holder = single.enqueue("holder")
@@ -86,7 +85,7 @@ def test_slot_of_a_lost_holder_frees_once(commands, side, fault):
 
 
 def test_saturated_key_holds_up_no_other_and_is_not_touched(commands, side):
-    """Row 42. How soon, and how idle, is for the benchmarks."""
+    """How soon, and how idle, is for the benchmarks."""
     busy = gated.using(concurrency=Limit(1, key="busy"))
     enqueue_many(busy.prepare("busy") for _ in range(50_000))
     free = quick.using(concurrency=Limit(1, key="free")).enqueue("free")

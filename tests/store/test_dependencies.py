@@ -116,7 +116,6 @@ def test_requeued_dependent_still_needs_its_parent(control):
 
 
 def test_parents_that_finish_together_release_their_child(transactional_db):
-    """Row 46."""
     with control_connection() as db:
         pairs = [(echo.enqueue(), echo.enqueue()) for _ in range(30)]
         children = [after(*pair) for pair in pairs]
@@ -135,7 +134,6 @@ def test_parents_that_finish_together_release_their_child(transactional_db):
 
 @pytest.mark.parametrize("finished_before", [False, True])
 def test_parent_ends_and_is_pruned_while_its_child_is_uncommitted(control, finished_before):
-    """Row 46."""
     parent = echo.enqueue()
     if finished_before:
         drain(control)

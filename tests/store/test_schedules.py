@@ -36,7 +36,6 @@ def miss(ticks, step=STEP):
     [(1, None, 1), (100, None, 1), (100, 0, 0), (2, 3, 2), (9, 3, 3)],
 )
 def test_missed_ticks_are_caught_up_as_told(control, missed, catch_up, runs):
-    """Row 44."""
     one = scheduler(control, "@yearly", catch_up=catch_up, tz="UTC", args=["a"])
     following = Schedule.objects.get().next_run_at
     Schedule.objects.update(next_run_at=following.replace(year=following.year - missed))

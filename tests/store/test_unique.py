@@ -61,7 +61,6 @@ def test_only_a_new_job_is_announced(db):
 
 @pytest.mark.parametrize("fate", ["retry", "lost", "requeue"])
 def test_twin_of_a_running_job_waits_and_both_run(control, fate):
-    """Row 39."""
     first = unique.enqueue("a")
     [running] = take_any(control)
     twin = unique.enqueue("a")
@@ -83,7 +82,6 @@ def test_twin_of_a_running_job_waits_and_both_run(control, fate):
 
 @pytest.mark.parametrize("first_commits", [True, False])
 def test_two_transactions_make_one_job_that_starts_after_both(control, first_commits):
-    """Row 40."""
     with transactions() as begin:
         early = begin(lambda: unique.enqueue("a"))
         first = early.value

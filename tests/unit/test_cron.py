@@ -15,7 +15,7 @@ BERLIN = ZoneInfo("Europe/Berlin")
 @pytest.mark.parametrize("first_day", [date(2026, 3, 27), date(2026, 10, 23)])
 @pytest.mark.parametrize("expression", ["30 2 * * *", "0 12 * * *"])
 def test_one_tick_each_local_day_across_a_clock_change(expression, first_day):
-    """Row 45, asked afresh every ten minutes, as by workers that come and go."""
+    """Asked afresh every ten minutes, as by workers that come and go."""
     timetable = Timetable(expression, None, BERLIN.key)
     start = datetime.combine(first_day, datetime.min.time(), BERLIN).astimezone(UTC)
     moments = [start + n * timedelta(minutes=10) for n in range(4 * 144)]

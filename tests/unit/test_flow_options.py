@@ -84,7 +84,6 @@ def test_key_is_made_from_the_arguments(key, expected):
     ],
 )
 def test_bad_key_is_refused_before_any_sql(key, group):
-    """Row 31."""
     with pytest.raises(PayloadError, match="The ordered key of"):
         step.using(ordered=key).enqueue(group)
 
