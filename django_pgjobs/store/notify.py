@@ -28,6 +28,8 @@ CANCEL = "cancel"
 # workers poll quickly for that long. That coalesces without a timer thread in the sender.
 WINDOW = 0.5
 BURST = 16
+# It stays busy down to this many, as a loaded process enqueues in fits.
+STAYS_BUSY = 4
 _WHEN_BUSY = {READY: BUSY, BLOCKED: CROWDED}
 
 
@@ -89,7 +91,7 @@ def _coalesce(word: str, queue: str, now: float) -> str | None:
         _windows.clear()
     window = _windows.get((word, queue)) or _windows.setdefault((word, queue), _Window())
     if now >= window.ends:
-        still_busy = window.count >= BURST // 2 and window.busy and now < window.ends + WINDOW
+        still_busy = window.count >= STAYS_BUSY and window.busy and now < window.ends + WINDOW
         _windows[word, queue] = _Window(ends=now + WINDOW, count=1, busy=still_busy)
         return _WHEN_BUSY[word] if still_busy else word
     window.count += 1
