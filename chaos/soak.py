@@ -100,12 +100,19 @@ def _play(lane: Sequence[Fault], arena: Arena, server: Postgres, began: float) -
     return struck_at
 
 
+# Batches too, as a callback is enqueued a moment after the last member has ended.
+_UNFINISHED = """
+SELECT (SELECT count(*) FROM django_pgjobs_job WHERE finished_at IS NULL)
+    + (SELECT count(*) FROM django_pgjobs_jobbatch WHERE finished_at IS NULL)
+"""
+
+
 def _drain(arena: Arena) -> None:
     """Wait for as long as jobs keep finishing. Whatever is left after that is stuck."""
     patience = max(3 * arena.setup.lease, 20)
     fewest, deadline = None, time.monotonic() + patience
     while time.monotonic() < deadline:
-        [(left,)] = arena.query("SELECT count(*) FROM django_pgjobs_job WHERE finished_at IS NULL")
+        [(left,)] = arena.query(_UNFINISHED)
         if not left:
             return
         if left != fewest:
