@@ -15,6 +15,8 @@ from django_pgjobs.store.reply import Reply, Row
 # On a Django connection, which may serve only one request.
 PREPARE_AFTER = 4
 MAX_PREPARED = 50
+# A cancel, or one of the caller's timeouts. Sending the statement again would defy it.
+_CALLED_OFF = ("57014", "55P03")
 
 _PLACEHOLDER = re.compile(r"%%|%\((\w+)\)s")
 
@@ -72,6 +74,9 @@ def try_prepared(
     stock = type(wrapper)._cursor is vars(BaseDatabaseWrapper)["_cursor"]
     if wrapper.execute_wrappers or wrapper.queries_logged or not stock:
         return None
+    # That takes libpq 14, whatever the server's version.
+    if then and not psycopg.capabilities.has_pipeline():
+        return None
     wrapper.close_if_health_check_failed()
     wrapper.ensure_connection()
     connection = wrapper.connection
@@ -94,6 +99,8 @@ def try_prepared(
             connection.close()
             wrapper.errors_occurred = True
             raise
+        if reply.error and reply.error.sqlstate in _CALLED_OFF:
+            raise psycopg.errors.lookup(reply.error.sqlstate)(str(reply.error))
     wrapper.errors_occurred |= connection.closed
     if reply.error:
         _sessions[connection] = _Session(refused=True)

@@ -1,5 +1,8 @@
 """Prepared statements are only faster: they change no outcome."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
 import pytest
 from django.db import IntegrityError, OperationalError, connection, transaction
 from django.test.utils import CaptureQueriesContext
@@ -8,7 +11,7 @@ from django_pgjobs import enqueue_many
 from django_pgjobs.models import Job
 from django_pgjobs.store import notify
 from django_pgjobs.store.prepared import PREPARE_AFTER
-from django_pgjobs.store.reply import ControlError
+from django_pgjobs.store.reply import ControlError, Reply
 from django_pgjobs.worker.held import Held
 from django_pgjobs.worker.journal import Journal
 from django_pgjobs.worker.recorder import WORTH_SENDING_AHEAD, Recorder
@@ -79,6 +82,12 @@ def test_job_that_has_committed_is_not_failed_by_its_notification(warm, monkeypa
     assert Job.objects.get().result_id == result.id
 
 
+def test_libpq_without_pipelines_is_not_asked_for_one(warm, monkeypatch):
+    monkeypatch.setattr(psycopg.capabilities, "has_pipeline", lambda: False)
+    monkeypatch.delattr(Reply, "fetch_followed_by")
+    assert echo.enqueue().id == Job.objects.get().result_id
+
+
 def test_errors_are_djangos(warm, control):
     control.query("ALTER TABLE django_pgjobs_job ADD CONSTRAINT refuse CHECK (false)")
     try:
@@ -86,6 +95,37 @@ def test_errors_are_djangos(warm, control):
             echo.enqueue()
     finally:
         control.query("ALTER TABLE django_pgjobs_job DROP CONSTRAINT refuse")
+
+
+def test_error_at_the_commit_stores_nothing_and_says_so(warm, control):
+    control.query("""
+        ALTER TABLE django_pgjobs_job
+        ADD CONSTRAINT refuse UNIQUE (task_name) DEFERRABLE INITIALLY DEFERRED
+    """)
+    try:
+        first = echo.enqueue()
+        with pytest.raises(IntegrityError):
+            echo.enqueue()
+    finally:
+        control.query("ALTER TABLE django_pgjobs_job DROP CONSTRAINT refuse")
+    assert Job.objects.get().result_id == first.id
+
+
+def test_insert_that_is_cancelled_is_not_sent_again(warm, control):
+    pid = connection.connection.info.backend_pid
+
+    def cancel():
+        try:
+            wait_for(lambda: control.query(f"SELECT pg_blocking_pids({pid})")[0][0], "the insert")
+            control.query(f"SELECT pg_cancel_backend({pid})")
+        finally:
+            control.query("ROLLBACK")
+
+    control.query("BEGIN; LOCK django_pgjobs_job")
+    with ThreadPoolExecutor() as pool, pytest.raises(OperationalError, match="cancel"):  # noqa: PT012
+        pool.submit(cancel)
+        echo.enqueue()
+    assert not Job.objects.exists()
 
 
 def test_lost_connection_raises(warm, control):
