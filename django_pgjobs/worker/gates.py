@@ -57,6 +57,9 @@ class Gates(Lookout):
         self._turns: dict[Gate, int] = {}
         self._turn = 0
         self._start = Gate()
+        self._has_more = False
+        # Whether a page that this round has passed may hold a job that can start.
+        self._left_behind = False
         # How often to reach the last page before a new job is sure to have been seen.
         self._brisk_rounds = 0
         self._holders: set[int] = set()
@@ -81,10 +84,13 @@ class Gates(Lookout):
             # A survey that keeps timing out must leave time for other claims.
             self._surveyed_at = self.survey_due = 2 * time.monotonic() - began
             raise
+        self._left_behind |= self._has_more and (self._is_woken or bool(self))
+        goes_on = has_more or self._left_behind
+        self._has_more, self._left_behind = has_more, has_more and self._left_behind
         self._surveyed(time.monotonic() - began)
         self._take_note(sightings)
-        self.found_nothing = not (self._next or self.suspect_waits or has_more)
-        if self._next or has_more:
+        self.found_nothing = not (self._next or self.suspect_waits or goes_on)
+        if self._next or goes_on:
             brisk = self._brisk_rounds > 0 and not self._next
             self.survey_due = self._spaced(SPACING_WHEN_WOKEN if brisk else SPACING_WHEN_FLOWING)
         else:

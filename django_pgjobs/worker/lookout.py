@@ -52,7 +52,7 @@ class Lookout:
     def _claimed(self, *, any_job: bool, any_left: bool) -> None:
         if any_job:
             self._in_vain, self._retry = False, FIRST_RETRY
-        elif self._in_vain and not any_left:
+        elif self._in_vain and not (any_left or self._is_woken):
             # The jobs just seen are locked. A claim that locked them may yet leave them.
             self.found_nothing = not self.suspect_waits
             self._rest(self._retry)

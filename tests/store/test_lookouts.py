@@ -1,0 +1,67 @@
+"""A worker stops looking for jobs only when it has seen that there are none."""
+
+import math
+
+import pytest
+
+from django_pgjobs import Limit, enqueue_many
+from django_pgjobs.worker import gates
+from django_pgjobs.worker.lanes import Lanes
+from tests.store.flow import succeed, take_gated
+from tests.support.app.tasks import echo
+
+single = echo.using(concurrency=Limit(1, key="{value}"))
+
+
+@pytest.fixture
+def holders(control, monkeypatch):
+    """The running jobs of seven full keys, which a survey reads two at a time."""
+    monkeypatch.setattr(gates, "PAGE", 2)
+    enqueue_many(single.prepare(key) for key in [*range(7)] * 2)
+    return take_gated(control)
+
+
+def finds_a_job(lookout):
+    """Survey for as long as it asks to."""
+    for _ in range(20):
+        lookout.survey()
+        if lookout or lookout.found_nothing:
+            return bool(lookout)
+    raise AssertionError("It never rests.")
+
+
+def test_key_that_opens_on_a_page_already_read_is_found(control, holders):
+    lookout = gates.Gates(control, (), poll_interval=3600)
+    for _ in range(4):
+        lookout.survey()
+    succeed(control, holders[2])
+    lookout.wake()
+    assert finds_a_job(lookout)
+
+
+def test_open_key_that_got_no_slot_is_found_again(control, holders):
+    lookout = gates.Gates(control, (), poll_interval=3600)
+    succeed(control, holders[2])
+    assert finds_a_job(lookout)
+    while lookout:
+        lookout.survey()
+    assert finds_a_job(lookout)
+
+
+def test_pages_of_full_keys_are_left_alone(control, holders):
+    lookout = gates.Gates(control, (), poll_interval=3600)
+    for _ in range(2):
+        lookout.survey()
+        lookout.expect_new()
+        assert not finds_a_job(lookout)
+        assert lookout.survey_due == math.inf
+
+
+def test_claim_that_gets_nothing_does_not_undo_a_wake_up(control):
+    echo.enqueue()
+    lanes = Lanes(control, (), poll_interval=3600)
+    lanes.survey()
+    lanes.wake()
+    due = lanes.survey_due
+    lanes.advance(lanes.first(rival=(math.inf, 0)), None, exhausted=True)
+    assert (lanes.found_nothing, lanes.survey_due) == (False, due)
