@@ -59,7 +59,9 @@ class Scheduler:
         read_at = time.monotonic()
         self._since = self._since or now
         enqueued, wait = 0, READ_INTERVAL
-        rows = {name: row for row in stored for name in row.declaration.names}
+        # A row that a task has by name is not another's by alias.
+        renamed = (row for row in stored if row.declaration.name not in self._declared)
+        rows = {name: row for row in renamed for name in row.declaration.names}
         rows |= {row.declaration.name: row for row in stored}
         for own in self._declared.values():
             found = next((rows[name] for name in (own.name, *own.names) if name in rows), None)
@@ -105,7 +107,7 @@ class Scheduler:
             return 0, now + timedelta(seconds=READ_INTERVAL)
         if not schedule.catch_up and due[-1] < max(self._since or now, now - MISSED_AFTER):
             due = []
-        if not (done := ticks.tick(self.db, schedule.name, row.next_run_at, due, following)):
+        if not (done := ticks.tick(self.db, row, due, following)):
             return 0, min(following, now + timedelta(seconds=RETRY))
         count, paused = done
         if due and not count and not paused:

@@ -104,9 +104,14 @@ def _enqueue(schedule: str, runs: str, also: str = "") -> str:
     """
 
 
+# A new version keeps a tick that is due, but the next is for its own timetable to say.
+_SAME_TIMETABLE = """
+(expression, "interval", time_zone)
+    IS NOT DISTINCT FROM (%(expression)s, %(interval)s::float8, %(time_zone)s)
+"""
 # Both lock a step early, or they could miss the job that the lock's last holder inserted.
 _TICK = (
-    note(f"EXISTS ({_UNCHANGED})"),
+    note(f"EXISTS (SELECT FROM ({_UNCHANGED}) schedule WHERE {_SAME_TIMETABLE})"),
     _enqueue(
         f"SELECT * FROM django_pgjobs_schedule WHERE name = %(stored)s AND {noted('bool')}",
         "unnest(%(ticks)s::timestamptz[]) moment WHERE NOT paused",
@@ -146,10 +151,12 @@ def declare(
 
 
 def tick(
-    db: Database, name: str, expected: datetime, ticks: Sequence[datetime], next_run_at: datetime
+    db: Database, old: Stored, ticks: Sequence[datetime], next_run_at: datetime
 ) -> tuple[int, bool] | None:
     """Return how many jobs it inserted and whether it is paused, or None if another was first."""
-    params = {"stored": name, "expected": expected, "ticks": list(ticks), "next": next_run_at}
+    expected = {"stored": old.declaration.name, "expected": old.next_run_at}
+    change = {"ticks": list(ticks), "next": next_run_at}
+    params = old.declaration.timetable._asdict() | expected | change
     return next(((count, paused) for count, paused in db.query(_TICK, params)), None)
 
 

@@ -2,12 +2,14 @@ from datetime import timedelta
 
 import pytest
 from django.db.models import F
+from django.utils import timezone
 
 from django_pgjobs import Cron, schedules
 from django_pgjobs.maintenance.scheduler import Scheduler
 from django_pgjobs.models import Job, Schedule, Worker
 from django_pgjobs.options import PARSERS
 from django_pgjobs.plans import plan_for
+from django_pgjobs.store import ticks
 from tests.store.flow import drain, in_parallel, take_any, transactions
 from tests.support.flow_tasks import chime
 from tests.support.store import control_connection
@@ -27,8 +29,8 @@ def scheduler(db, when=STEP, worker="one", task=chime, run=True, **options):
     return made
 
 
-def miss(ticks, step=STEP):
-    Schedule.objects.update(next_run_at=F("next_run_at") - ticks * step)
+def miss(count, step=STEP):
+    Schedule.objects.update(next_run_at=F("next_run_at") - count * step)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +112,35 @@ def test_renamed_task_keeps_one_schedule_through_a_deploy_and_its_rollback(contr
     Worker.objects.filter(pk="new").delete()
     old.run_once()
     assert Schedule.objects.get().name == "before"
+
+
+def test_new_task_under_a_former_alias_gets_a_schedule_of_its_own(control):
+    own = schedules.declaration(plan_for(chime), PARSERS["cron"](Cron(STEP)))
+    made = scheduler(control, run=False)
+    made.declare([own._replace(name="after", aliases="before")])
+    made.run_once()
+    Schedule.objects.all().pause()
+    made.declare([own._replace(name="before"), own._replace(name="after")])
+    for _ in range(2):
+        made.run_once()
+    assert dict(Schedule.objects.values_list("name", "paused")) == {"after": True, "before": False}
+
+
+def test_tick_that_races_a_deploy_does_not_follow_the_old_timetable(control, monkeypatch):
+    old = scheduler(control, worker="old")
+    miss(1)
+    tick = ticks.tick
+
+    def deploy_then_tick(*args):
+        _, [row] = ticks.read(control, [chime.name])
+        hourly = row.declaration._replace(interval=3600.0)
+        assert ticks.declare(control, hourly, "old", row, row.next_run_at)
+        monkeypatch.undo()
+        return tick(*args)
+
+    monkeypatch.setattr(ticks, "tick", deploy_then_tick)
+    assert old.run_once() + old.run_once() == 1
+    assert Schedule.objects.get().next_run_at <= timezone.now() + timedelta(hours=1)
 
 
 def test_locked_schedule_stalls_nobody_and_loses_no_tick(control):
