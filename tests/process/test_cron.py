@@ -7,7 +7,10 @@ from django.db import connection
 
 from django_pgjobs.models import Job, Schedule
 from tests.support.app.models import Entry
+from tests.support.app.tasks import echo
 from tests.support.flow_tasks import chime
+from tests.support.jobs import wait_for_status
+from tests.support.store import control_connection
 from tests.support.waiting import wait_for
 
 
@@ -57,3 +60,12 @@ def test_schedule_comes_and_goes_with_its_declaration(commands, side):
     commands.burst(pgjobs=scheduled({"when": "@yearly", "args": ["new year"]}))
     assert [event.key for event in side.events()] == ["new year"]
     assert Schedule.objects.get().last_job.status == "succeeded"
+
+
+def test_schedules_that_cannot_be_read_keep_no_job_from_running(commands):
+    with control_connection() as db:
+        db.query("BEGIN; LOCK django_pgjobs_schedule")
+        worker = commands.worker(pgjobs=scheduled("@yearly"))
+        worker.wait_for_output("lock timeout")
+        wait_for_status(echo.using(run_after=0.1).enqueue(), "succeeded")
+    wait_for(Schedule.objects.exists, "the schedule to be written")
