@@ -8,6 +8,8 @@ from django_pgjobs.store import batches, prune
 from django_pgjobs.store.db import Database
 
 BATCH = 1_000
+# A pass reads this many jobs of a status, as any number may be kept for their dependents.
+STRETCH = 5 * BATCH
 INTERVAL = 60.0
 
 
@@ -22,17 +24,30 @@ class Pruner:
         self.retention = {status: age for status, age in retention.items() if age is not None}
         self.interval = min([INTERVAL, *(max(age, 1) for age in self.retention.values())])
         self.due = 0.0
+        # How far each status has been read, unless that is to the end.
+        self._cursors: dict[Status, str] = {}
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._cursors)
 
     def run_once(self) -> int:
         began = time.monotonic()
         self.due = began + self.interval
-        counts = [
-            prune.prune(self.db, status, age, BATCH) for status, age in self.retention.items()
-        ]
+        count = sum(map(self._prune, self.retention))
         others = [prune.prune_rates(self.db, BATCH)]
         if Status.SUCCEEDED in self.retention:
             others.append(batches.prune(self.db, self.retention[Status.SUCCEEDED], BATCH))
-        if BATCH in counts + others:
+        if self.is_behind or BATCH in others:
             # More are waiting. Catching up may take a quarter of the worker's time.
             self.due = began + 4 * (time.monotonic() - began)
-        return sum(counts)
+        return count
+
+    def _prune(self, status: Status) -> int:
+        age, after = self.retention[status], self._cursors.get(status, prune.ALL.after)
+        stretch = prune.stretch(self.db, status, age, after, STRETCH)
+        count = prune.prune(self.db, status, age, BATCH, stretch)
+        self._cursors[status] = after if count == BATCH else stretch.until
+        if self._cursors[status] == prune.ALL.until:
+            del self._cursors[status]
+        return count

@@ -1,11 +1,22 @@
 """Delete finished jobs, and what rate limits no longer count."""
 
 from functools import cache
+from typing import NamedTuple
 
 from django_pgjobs.states import Status
 from django_pgjobs.store.db import Database
 from django_pgjobs.store.dependencies import HELD_SINCE
 from django_pgjobs.store.steps import note, noted
+
+
+class Stretch(NamedTuple):
+    """The jobs that ended after one moment, and up to another. The server's text is exact."""
+
+    after: str = "-infinity"
+    until: str = "infinity"
+
+
+ALL = Stretch()
 
 # A dependent may yet need to learn how it ended or, also if requeued, what it returned.
 _UNNEEDED = """(
@@ -18,10 +29,17 @@ _UNNEEDED = """(
     ) LIMIT 1
 ) IS NULL"""
 
+_STRETCH_END = """
+SELECT finished_at::text AS until FROM django_pgjobs_job
+WHERE status = %(status)s AND finished_at > %(after)s::timestamptz
+    AND finished_at < statement_timestamp() - %(age)s * interval '1s'
+ORDER BY finished_at OFFSET %(length)s LIMIT 1
+"""
 _CUT_OFF = note(f"least(statement_timestamp() - %(age)s * interval '1s', {HELD_SINCE})")
 _LOCK = note(f"""ARRAY(
     SELECT id FROM django_pgjobs_job job
     WHERE status = %(status)s AND finished_at < {noted("timestamptz")} AND {_UNNEEDED}
+        AND finished_at > %(after)s::timestamptz AND finished_at <= %(until)s::timestamptz
     ORDER BY finished_at LIMIT %(limit)s
     FOR UPDATE SKIP LOCKED
 )""")
@@ -65,9 +83,16 @@ def _delete(status: Status) -> str:
     """
 
 
-def prune(db: Database, status: Status, age: float, limit: int) -> int:
+def stretch(db: Database, status: Status, age: float, after: str, length: int) -> Stretch:
+    """Return the next `length` or so of the jobs that are old enough, or all that are left."""
+    params = {"status": status.value, "age": age, "after": after, "length": length}
+    rows = db.query(_STRETCH_END, params)
+    return Stretch(after, rows[0][0] if rows else ALL.until)
+
+
+def prune(db: Database, status: Status, age: float, limit: int, within: Stretch = ALL) -> int:
     """Delete up to `limit` jobs that ended in this status over `age` seconds ago."""
-    params = {"status": status.value, "age": age, "limit": limit}
+    params = {"status": status.value, "age": age, "limit": limit} | within._asdict()
     return int(db.query((_CUT_OFF, _LOCK, _delete(status)), params)[0][0])
 
 

@@ -165,5 +165,6 @@ def test_promote(measured):
     ("status", "count"), [(Status.SUCCEEDED, BATCH), (Status.FAILED, BATCH), (Status.CANCELLED, 0)]
 )
 def test_prune(measured, status, count):
-    assert prune.prune(measured, status, 7 * 86400, BATCH) == count
+    stretch = prune.stretch(measured, status, 7 * 86400, prune.ALL.after, 2 * BATCH)
+    assert prune.prune(measured, status, 7 * 86400, BATCH, stretch) == count
     measured.assert_read_little("pgjobs_job_finished")

@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 from django.db import transaction
+from django.db.models import F, Value
 from django.utils import timezone
 
 from django_pgjobs import enqueue_many
@@ -9,6 +10,8 @@ from django_pgjobs.conf import get_config
 from django_pgjobs.maintenance import pruner
 from django_pgjobs.models import Attempt, Checkpoint, Job
 from django_pgjobs.store import checkpoint, finish
+from tests.store.flow import settle
+from tests.store.plans import Explaining
 from tests.support.app import tasks
 from tests.support.jobs import job_of
 from tests.support.store import ended, key_of, take
@@ -68,6 +71,30 @@ def test_backlog_goes_in_batches(control):
     enqueue_many(tasks.echo.prepare() for _ in range(pruner.BATCH + 5))
     Job.objects.update(status="succeeded", finished_at=days_ago(8))
     assert [prune(control) for _ in range(3)] == [pruner.BATCH, 5, 0]
+
+
+def test_pass_reads_only_some_of_the_jobs_that_are_still_needed(control, monkeypatch):
+    monkeypatch.setattr(pruner, "STRETCH", 50)
+    child = tasks.echo.using(after=enqueue_many(tasks.echo.prepare() for _ in range(400))).enqueue()
+    parents = Job.objects.exclude(pk=job_of(child).pk)
+    # In groups of the same moment, as workers record them.
+    moment = Value(days_ago(9)) + F("pk") / 7 * Value(timedelta(seconds=1))
+    parents.update(status="succeeded", finished_at=moment)
+    settle(control)
+    finished("succeeded", 8)
+    measured = Explaining(control)
+    one = pruner.Pruner(measured, get_config())
+
+    def sweep():
+        count = one.run_once()
+        while one.is_behind:
+            count += one.run_once()
+        return count
+
+    assert sweep() == 1
+    assert not [s for s in measured.scans if s.index == "pgjobs_job_finished" and s.rows > 100]
+    child.cancel()
+    assert sweep() == 400
 
 
 def test_job_that_is_being_requeued_is_skipped(control):
