@@ -47,30 +47,35 @@ class Releaser:
         self._batches.wake()
 
     def run_once(self) -> Released:
-        progressed, ended = False, []
-        if time.monotonic() >= self._dependencies.due:
-            with self._dependencies.running():
-                release = dependencies.release(self.db, BATCH)
-            if not release.had_turn:
-                self._dependencies.due = time.monotonic() + CONTENDED_RETRY
-            # What was pending last time too is locked, and is left to the next poll.
-            elif release.settled or release.pending not in ([], self._pending):
-                self._dependencies.go_on()
-            self._pending = release.pending
-            progressed, ended = bool(release.settled), release.failed
-        if time.monotonic() >= self._batches.due:
-            with self._batches.running():
-                finishing = batches.finish(self.db, BATCH)
-                if finishing.cancelling:
-                    ended += control.cancel_latecomers(self.db, BATCH)
-            if finishing.finished:
-                self._batches.go_on()
-            progressed |= bool(finishing.finished)
+        """Run one pass only, as an error in a second would lose the report of the first."""
+        if self._dependencies.due <= self._batches.due:
+            progressed, ended = self._release_dependents()
+        else:
+            progressed, ended = self._finish_batches()
         if ended:
             self.wake()
         if progressed or ended:
             notify.send(self.db)
         return Released(progressed or bool(ended), ended)
+
+    def _release_dependents(self) -> Released:
+        with self._dependencies.running():
+            release = dependencies.release(self.db, BATCH)
+        if not release.had_turn:
+            self._dependencies.due = time.monotonic() + CONTENDED_RETRY
+        # What was pending last time too is locked, and is left to the next poll.
+        elif release.settled or release.pending not in ([], self._pending):
+            self._dependencies.go_on()
+        self._pending = release.pending
+        return Released(bool(release.settled), release.failed)
+
+    def _finish_batches(self) -> Released:
+        with self._batches.running():
+            finishing = batches.finish(self.db, BATCH)
+            ended = control.cancel_latecomers(self.db, BATCH) if finishing.cancelling else []
+        if finishing.finished:
+            self._batches.go_on()
+        return Released(bool(finishing.finished), ended)
 
 
 class _Pass:

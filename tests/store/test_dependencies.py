@@ -3,6 +3,7 @@ import pytest
 from django_pgjobs import enqueue_many
 from django_pgjobs.compat import TaskResultDoesNotExist
 from django_pgjobs.exceptions import DependencyFailed
+from django_pgjobs.maintenance.releaser import Releaser
 from django_pgjobs.models import Dependency, Job
 from django_pgjobs.store import dependencies, finish
 from tests.store.flow import (
@@ -186,3 +187,13 @@ def test_unique_dependent_merges_only_with_one_that_waits_for_the_same(db):
     assert after(one, unique=True).id == first.id
     assert after(other, unique=True).id != first.id
     assert Dependency.objects.count() == 2
+
+
+def test_failed_dependent_is_reported_although_batches_cannot_be_read(control):
+    child = after(echo.enqueue())
+    fail(control, *take_any(control))
+    releaser = Releaser(control)
+    releaser.watch(dependencies=True, batches=True)
+    with control_connection() as other:
+        other.query("BEGIN; LOCK django_pgjobs_jobbatch")
+        assert releaser.run_once().ended == ids(child)
