@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from operator import attrgetter
 
-from django_pgjobs.store import gates
+from django_pgjobs.store import gates, notify
 from django_pgjobs.store.connection import ControlConnection, ControlError
 from django_pgjobs.store.gates import Gate, Sighting
 from django_pgjobs.worker.lookout import (
@@ -25,6 +25,10 @@ TURNS_KEPT = 4 * PAGE
 MAX_CLAIM = 32
 SPACING_WHEN_FLOWING = 16
 MAX_SPACING_WHEN_BUSY = 3.0
+# A worker is the first to know that it has freed a slot, and would always take it again. So it
+# stands back this often, and for this long, while jobs wait in queues that it does not serve.
+STAND_BACK_EVERY = 1.0
+STAND_BACK_FOR = 0.05
 
 _NONE = (math.inf, 0)
 _FIRST_ID = attrgetter("first_id")
@@ -63,6 +67,8 @@ class Gates(Lookout):
         # How often to reach the last page before a new job is sure to have been seen.
         self._brisk_rounds = 0
         self._holders: set[int] = set()
+        self._has_freed = self._others_wait = False
+        self._stood_back_at = -math.inf
 
     def __bool__(self) -> bool:
         return bool(self._next)
@@ -77,6 +83,9 @@ class Gates(Lookout):
         self.wake(hurry=hurry)
 
     def survey(self) -> None:
+        if self._stands_back():
+            self.survey_due = self._stood_back_at + STAND_BACK_FOR
+            return
         began = time.monotonic()
         try:
             sightings, has_more = self._read_page()
@@ -141,7 +150,16 @@ class Gates(Lookout):
         if held := len(self._holders):
             self._holders.difference_update(job_ids)
             if len(self._holders) < held:
+                self._has_freed = True
                 self._look_again()
+
+    def _stands_back(self) -> bool:
+        now = time.monotonic()
+        has_freed, self._has_freed = self._has_freed, False
+        if has_freed and self._others_wait and now >= self._stood_back_at + STAND_BACK_EVERY:
+            self._stood_back_at = now
+            notify.send(self.db)
+        return now < self._stood_back_at + STAND_BACK_FOR
 
     def _read_page(self) -> tuple[list[Sighting], bool]:
         """Read on from the last full page, and round to the start."""
@@ -159,6 +177,8 @@ class Gates(Lookout):
 
     def _take_note(self, sightings: list[Sighting]) -> None:
         self._open, self._suspects = {}, []
+        seen = {sighting.gate.queue_name for sighting in sightings}
+        self._others_wait = bool(self.queues) and not seen.issubset(self.queues)
         for gate, priority, first_id, is_suspect, room, _ in sightings:
             if room > 0:
                 turn = self._turns[gate] = self._turns.pop(gate, self._turn)

@@ -126,6 +126,21 @@ def test_gates_that_share_a_key_get_it_by_priority_and_in_turn(commands, side):
     assert [e.key for e in side.starts()] == ["first", "urgent", "a0", "b0", "a1", "b1", "a2", "b2"]
 
 
+def test_workers_on_different_queues_take_turns_with_a_key(commands, side):
+    api = Limit(1, key="api")
+    for queue in "ab":
+        commands.worker("--queues", queue, pgjobs={"POLL_INTERVAL": 3600})
+    gated.using(concurrency=api, queue_name="a").enqueue("first")
+    side.wait("first")
+    other = quick.using(concurrency=api, queue_name="b").enqueue("other")
+    backlog = quick.using(concurrency=api, queue_name="a")
+    enqueue_many(backlog.prepare(f"a{n}", 0.05) for n in range(600))
+    side.open("first")
+    wait_for_status(other, "succeeded")
+    assert Job.objects.filter(status="blocked").exists()
+    assert peak(side, "") == 1
+
+
 def test_job_that_waits_for_its_twin_holds_up_no_other(commands, side):
     commands.worker("--threads", 4)
     twins = [gated.using(unique=True, queue_name=q, priority=p) for q, p in ("a9", "b5")]
