@@ -34,7 +34,7 @@ def report(batch_id):
 
 @task
 def chime(name="chime"):
-    note(name, "rang", current_job().id)
+    note(name, "rang")
 
 
 @task(backoff=0)

@@ -15,6 +15,7 @@ FOLDER_VARIABLE = "TEST_FOLDER"
 class Event(NamedTuple):
     key: str
     what: str
+    job: str
     attempt: int
     pid: int
     # On the monotonic clock, which all processes share.
@@ -27,7 +28,8 @@ def folder():
 
 
 def note(key, what, detail=None):
-    event = Event(key, what, current_job().attempt, os.getpid(), time.monotonic(), detail)
+    job = current_job()
+    event = Event(key, what, job.id, job.attempt, os.getpid(), time.monotonic(), detail)
     fd = os.open(folder() / "side.log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     try:
         os.write(fd, json.dumps(event).encode() + b"\n")
@@ -68,5 +70,5 @@ class SideLog:
     def assert_no_overlap(self):
         latest = {}
         for event in sorted(self.events(), key=lambda event: event.at):
-            assert event.attempt >= latest.get(event.key, 0), f"two copies ran at once: {event}"
-            latest[event.key] = event.attempt
+            assert event.attempt >= latest.get(event.job, 0), f"two copies ran at once: {event}"
+            latest[event.job] = event.attempt
