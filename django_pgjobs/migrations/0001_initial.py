@@ -11,13 +11,13 @@ import django_pgjobs.models.workflows
 
 def tune_job_table(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
     """
-    Leave room in each page for HOT heartbeats, and vacuum by the number of dead rows:
-    by a share of a large history, the head of the queue would wait far too long.
+    Leave room in each page for its jobs' claims and HOT heartbeats. Vacuum by the number of dead
+    rows: by a share of a large history, the head of the queue would wait far too long.
     Leave room in the primary key too, which gains two entries as a job runs.
     """
     if schema_editor.connection.vendor == "postgresql":
         schema_editor.execute(
-            "ALTER TABLE django_pgjobs_job SET (fillfactor = 85, "
+            "ALTER TABLE django_pgjobs_job SET (fillfactor = 50, "
             "autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000, "
             "autovacuum_analyze_scale_factor = 0.05)"
         )

@@ -13,7 +13,7 @@ from django_pgjobs.store.reply import Reply
 from django_pgjobs.worker.held import Held
 from django_pgjobs.worker.journal import Journal
 
-SUCCESS_BATCH = 2_000
+SUCCESS_BATCH = 3_000
 SUCCESS_BYTES = 1_000_000
 WORTH_SENDING_AHEAD = 100
 ENDING_BATCH = 200
@@ -49,6 +49,8 @@ class Recorder:
         self._flushed_at = 0.0
         # The first of the successes, if they are on their way, and the reply to come.
         self._sent: tuple[list[Held], Reply] | None = None
+        # Whether the last batch had no room for some successes.
+        self._is_behind = False
         self.succeeded = self._successes.append
         self.returned = self._returns.append
         self.unknown = self._unknown.append
@@ -75,7 +77,10 @@ class Recorder:
         if self._endings or self._returns or self._unknown or self._dead_sessions:
             return 0
         if self._successes:
-            return min(self._flushed_at + LINGER if linger else 0, self.tallier.due)
+            # A large batch waits for send_ahead(), as the worker would stand still for it here.
+            is_large = len(self._successes) >= WORTH_SENDING_AHEAD
+            waits = (linger or is_large) and not self._is_behind
+            return min(self._flushed_at + LINGER if waits else 0, self.tallier.due)
         return min(self._locked_until if self._locked else math.inf, self.tallier.due)
 
     def flush(self) -> None:
@@ -104,9 +109,9 @@ class Recorder:
         """Start recording a large batch of successes, and leave its reply for later."""
         self._receive_successes()
         if len(self._successes) >= WORTH_SENDING_AHEAD:
-            self._flushed_at = time.monotonic()
             jobs, keys, results, progress = self._next_successes()
             self._sent = jobs, self.db.send(*finish.success_statement(keys, results, progress))
+            self._flushed_at = time.monotonic()
 
     def _receive_successes(self) -> None:
         if self._sent is not None:
@@ -126,6 +131,7 @@ class Recorder:
             sizes = accumulate((len(result or "") for result in results[:-1]), initial=0)
             count = sum(size < SUCCESS_BYTES for size in sizes)
             jobs, results = jobs[:count], results[:count]
+        self._is_behind = len(jobs) < len(self._successes)
         return jobs, [job.key for job in jobs], results, [job.progress_json for job in jobs]
 
     def _settle_successes(self, jobs: list[Held], done: set[fence.Key]) -> None:

@@ -40,6 +40,8 @@ logger = logging.getLogger("django_pgjobs")
 MAX_NAP = 0.008
 MIN_NAP = 0.001
 BURST_BOOT_FAILURES = 3
+# More objects than the claims in hand amount to, so that most are freed before any collection.
+COLLECT_AFTER = 25_000
 
 _ONE = re.compile(rf"{notify.ONE}:(-?[0-9]{{1,3}})")
 
@@ -63,6 +65,8 @@ def run(config: Config, options: WorkerOptions) -> None:
         # Claims come and go by the thousand. Collections need not walk all of Django each time.
         gc.freeze()
         stack.callback(gc.unfreeze)
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(COLLECT_AFTER)
         wakeups = stack.enter_context(Wakeups())
         pauser = Pauser()
         stack.callback(pauser.close)
