@@ -46,12 +46,14 @@ class Releaser:
         self._dependencies.wake()
         self._batches.wake()
 
-    def run_once(self) -> Released:
-        """Run one pass only, as an error in a second would lose the report of the first."""
-        if self._dependencies.due <= self._batches.due:
-            progressed, ended = self._release_dependents()
-        else:
-            progressed, ended = self._finish_batches()
+    def run(self) -> Iterator[Released]:
+        """Yield what each pass has done before the next begins, since that may fail."""
+        if time.monotonic() >= self._dependencies.due:
+            yield self._follow_up(*self._release_dependents())
+        if time.monotonic() >= self._batches.due:
+            yield self._follow_up(*self._finish_batches())
+
+    def _follow_up(self, progressed: bool, ended: list[int]) -> Released:
         if ended:
             self.wake()
         if progressed or ended:

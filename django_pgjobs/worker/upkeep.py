@@ -114,10 +114,10 @@ class Upkeep:
                 ended.append(reaped.suspicion.key[0])
 
     def _release(self, ended: list[int]) -> None:
-        released = self.releaser.run_once()
-        ended += released.ended
-        for job_id in released.ended:
-            log_unstarted(job_id, "will not run, because of a dependency or its batch")
-        if released.progressed:
-            self.lanes.wake()
-            self.gates.wake()
+        for released in self.releaser.run():
+            ended += released.ended
+            for job_id in released.ended:
+                log_unstarted(job_id, "will not run, because of a dependency or its batch")
+            if released.progressed:
+                self.lanes.wake()
+                self.gates.wake()

@@ -196,4 +196,4 @@ def test_failed_dependent_is_reported_although_batches_cannot_be_read(control):
     releaser.watch(dependencies=True, batches=True)
     with control_connection() as other:
         other.query("BEGIN; LOCK django_pgjobs_jobbatch")
-        assert releaser.run_once().ended == ids(child)
+        assert next(releaser.run()).ended == ids(child)
