@@ -1,6 +1,6 @@
 """Find and claim the jobs that have limits. They wait as blocked, apart from the ready ones."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from django_pgjobs.states import SUSPECT_AFTER
@@ -102,6 +102,19 @@ FROM (SELECT * FROM gate LIMIT %(limit)s::int8) gate LEFT JOIN LATERAL (
 ) first ON true
 """)
 
+# The index has the rate key first, so this looks under the same one and under none.
+_WANTED_IN = f"""
+SELECT gate.concurrency_key
+FROM unnest(%(rates)s::text[], %(concurrencies)s::text[]) gate (rate_key, concurrency_key),
+    unnest(ARRAY['', gate.rate_key]) rate, unnest(%(queues)s::text[]) queue, LATERAL (
+        SELECT FROM django_pgjobs_job
+        WHERE {_GATED}
+            AND (queue_name, rate_key, concurrency_key) = (queue, rate, gate.concurrency_key)
+        ORDER BY {_GATE} LIMIT 1
+    ) job
+WHERE queue <> ALL({PAUSED})
+"""
+
 _WANTED = f"""
     priority >= %(floor)s::int AND (losses >= {SUSPECT_AFTER}) = %(suspect)s::bool
     AND {claim.UNEXPIRED} AND {limits.running_twin("job")} IS NULL
@@ -184,6 +197,16 @@ def survey(db: Database, queues: Sequence[str], start: Gate, limit: int) -> list
     """Return up to `limit` gates, from `start` onward. No queues means all."""
     rows = db.query(_SURVEY, start._asdict() | {"queues": list(queues), "limit": limit})
     return [Sighting(Gate(*row[:4]), *row[4:]) for row in rows]
+
+
+def wanted_in(db: Database, queues: Collection[str], freed: Sequence[Gate]) -> set[str]:
+    """Return the concurrency keys of these gates that jobs in these queues wait for."""
+    params = {
+        "queues": list(queues),
+        "rates": [gate.rate_key for gate in freed],
+        "concurrencies": [gate.concurrency_key for gate in freed],
+    }
+    return {key for (key,) in db.query(_WANTED_IN, params)}
 
 
 def take(

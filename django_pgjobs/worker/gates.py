@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from operator import attrgetter
 
-from django_pgjobs.store import gates, notify
+from django_pgjobs.store import gates
 from django_pgjobs.store.connection import ControlConnection, ControlError
 from django_pgjobs.store.gates import Gate, Sighting
 from django_pgjobs.worker.lookout import (
@@ -17,6 +17,7 @@ from django_pgjobs.worker.lookout import (
     Lookout,
     Urgency,
 )
+from django_pgjobs.worker.sharing import Sharing
 
 # A survey reads this many gates. More take turns, a page at a time.
 PAGE = 1_024
@@ -25,10 +26,6 @@ TURNS_KEPT = 4 * PAGE
 MAX_CLAIM = 32
 SPACING_WHEN_FLOWING = 16
 MAX_SPACING_WHEN_BUSY = 3.0
-# A worker is the first to know that it has freed a slot, and would always take it again. So it
-# stands back this often, and for this long, while jobs wait in queues that it does not serve.
-STAND_BACK_EVERY = 1.0
-STAND_BACK_FOR = 0.05
 
 _NONE = (math.inf, 0)
 _FIRST_ID = attrgetter("first_id")
@@ -47,8 +44,17 @@ class _Open:
 class Gates(Lookout):
     """What it knows is a hint: the claim itself counts. The promoter's poll wakes it."""
 
-    def __init__(self, db: ControlConnection, queues: Sequence[str], poll_interval: float) -> None:
+    def __init__(
+        self,
+        db: ControlConnection,
+        queues: Sequence[str],
+        poll_interval: float,
+        *,
+        burst: bool = False,
+    ) -> None:
         super().__init__(db, queues, poll_interval)
+        # A burst that gave its key away would find nothing to do, and end.
+        self._sharing = Sharing(db, () if burst else queues)
         self.survey_due, self.found_nothing = math.inf, True
         # That of the first job that could start, and the next lower priority that could.
         self.urgency: Urgency = _NONE
@@ -66,9 +72,7 @@ class Gates(Lookout):
         self._left_behind = False
         # How often to reach the last page before a new job is sure to have been seen.
         self._brisk_rounds = 0
-        self._holders: set[int] = set()
-        self._has_freed = self._others_wait = False
-        self._stood_back_at = -math.inf
+        self._holders: dict[int, Gate] = {}
 
     def __bool__(self) -> bool:
         return bool(self._next)
@@ -83,12 +87,10 @@ class Gates(Lookout):
         self.wake(hurry=hurry)
 
     def survey(self) -> None:
-        if self._stands_back():
-            self.survey_due = self._stood_back_at + STAND_BACK_FOR
-            return
         began = time.monotonic()
         try:
             sightings, has_more = self._read_page()
+            sightings = self._sharing.withhold(sightings)
         except ControlError:
             # A survey that keeps timing out must leave time for other claims.
             self._surveyed_at = self.survey_due = 2 * time.monotonic() - began
@@ -147,19 +149,10 @@ class Gates(Lookout):
         Take note that jobs have left this worker. Their slots are left for a survey to find, as
         other gates may share the key.
         """
-        if held := len(self._holders):
-            self._holders.difference_update(job_ids)
-            if len(self._holders) < held:
-                self._has_freed = True
-                self._look_again()
-
-    def _stands_back(self) -> bool:
-        now = time.monotonic()
-        has_freed, self._has_freed = self._has_freed, False
-        if has_freed and self._others_wait and now >= self._stood_back_at + STAND_BACK_EVERY:
-            self._stood_back_at = now
-            notify.send(self.db)
-        return now < self._stood_back_at + STAND_BACK_FOR
+        if self._holders and (ids := self._holders.keys() & job_ids):
+            for job_id in ids:
+                self._sharing.freed(self._holders.pop(job_id))
+            self._look_again()
 
     def _read_page(self) -> tuple[list[Sighting], bool]:
         """Read on from the last full page, and round to the start."""
@@ -177,8 +170,6 @@ class Gates(Lookout):
 
     def _take_note(self, sightings: list[Sighting]) -> None:
         self._open, self._suspects = {}, []
-        seen = {sighting.gate.queue_name for sighting in sightings}
-        self._others_wait = bool(self.queues) and not seen.issubset(self.queues)
         for gate, priority, first_id, is_suspect, room, _ in sightings:
             if room > 0:
                 turn = self._turns[gate] = self._turns.pop(gate, self._turn)

@@ -86,7 +86,7 @@ class Supervisor:
         self.db = db = ControlConnection(config, sessions.application_name(worker.id, "control"))
         self.journal = Journal()
         self.lanes = Lanes(db, options.queues, config.poll_interval)
-        self.gates = Gates(db, options.queues, config.poll_interval)
+        self.gates = Gates(db, options.queues, config.poll_interval, burst=options.burst)
         self.upkeep = upkeep = Upkeep(db, config, worker.id, self.lanes, self.gates)
         self.recorder = Recorder(db, self.journal, upkeep.expect_job, upkeep.recorded)
         boot = _describe_boot(worker.id, options)

@@ -98,6 +98,7 @@ def test_each_statement(statistics):
 
 def run_all(db, depths):
     gates.survey(db, (), gates.Gate(), 100)
+    gates.wanted_in(db, ["q"], [gates.Gate(concurrency_key=key) for key in "cd"])
     due.promote(db, 10)
     taken = gates.take(db, OWNER, 1, depths)
     return len(taken), dependencies.release(db, 5).settled, batches.finish(db, 10).finished

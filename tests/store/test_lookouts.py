@@ -5,7 +5,9 @@ import math
 import pytest
 
 from django_pgjobs import Limit, enqueue_many
-from django_pgjobs.worker import gates
+from django_pgjobs.models import Queue
+from django_pgjobs.store.gates import Gate
+from django_pgjobs.worker import gates, sharing
 from django_pgjobs.worker.lanes import Lanes
 from tests.store.flow import succeed, take_gated
 from tests.support.app.tasks import echo
@@ -55,6 +57,32 @@ def test_pages_of_full_keys_are_left_alone(control, holders):
         lookout.expect_new()
         assert not finds_a_job(lookout)
         assert lookout.survey_due == math.inf
+
+
+@pytest.mark.parametrize(
+    ("queue", "burst", "kept"),
+    [
+        ("other", False, ["own"]),
+        ("other", True, ["own", "shared"]),
+        ("paused", False, ["own", "shared"]),
+    ],
+)
+def test_only_a_key_that_another_queue_waits_for_is_offered(
+    control, monkeypatch, queue, burst, kept
+):
+    monkeypatch.setattr(sharing, "OFFER_EVERY", 3600)
+    monkeypatch.setattr(sharing, "OFFER_FOR", 3600)
+    Queue.objects.pause("paused")
+    enqueue_many(single.prepare(key) for key in ["own", "shared"] * 2)
+    running = take_gated(control)
+    single.using(queue_name=queue).enqueue("shared")
+    lookout = gates.Gates(control, ["default"], poll_interval=3600, burst=burst)
+    for job, key in zip(running, ["own", "shared"], strict=True):
+        lookout.advance({}, {job.id: Gate("default", concurrency_key=key)})
+        succeed(control, job)
+        lookout.release([job.id])
+        lookout.survey()
+    assert sorted(gate.concurrency_key for gate in lookout.share(9)) == kept
 
 
 def test_claim_that_gets_nothing_does_not_undo_a_wake_up(control):

@@ -1,0 +1,57 @@
+"""
+Give workers on other queues a turn with a concurrency key.
+
+A worker is the first to know that it has freed a slot, and would always take it again.
+"""
+
+import time
+from collections.abc import Sequence
+
+from django_pgjobs.store import gates, notify
+from django_pgjobs.store.db import Database
+from django_pgjobs.store.gates import Gate, Sighting
+
+# How often a key is offered, and for how long.
+OFFER_EVERY = 1.0
+OFFER_FOR = 0.05
+
+
+class Sharing:
+    def __init__(self, db: Database, queues: Sequence[str]) -> None:
+        self.db = db
+        self.queues = queues
+        self._freed: set[Gate] = set()
+        # When each key was last considered, and those of them that were wanted.
+        self._asked_at: dict[str, float] = {}
+        self._offered: set[str] = set()
+
+    def freed(self, gate: Gate) -> None:
+        if self.queues and gate.concurrency_key:
+            self._freed.add(gate)
+
+    def withhold(self, sightings: list[Sighting]) -> list[Sighting]:
+        """Offer the freed keys that other queues wait for, and show those on offer as full."""
+        if self._freed:
+            freed, self._freed = self._freed, set()
+            self._offer(freed, {each.gate.queue_name for each in sightings} - {*self.queues})
+        now = time.monotonic()
+        left = {key: self._asked_at[key] + OFFER_FOR - now for key in self._offered}
+        self._offered = {key for key, seconds in left.items() if seconds > 0}
+        return [
+            each._replace(room=0, opens_in=left[each.gate.concurrency_key])
+            if each.room > 0 and each.gate.concurrency_key in self._offered
+            else each
+            for each in sightings
+        ]
+
+    def _offer(self, freed: set[Gate], other_queues: set[str]) -> None:
+        since = time.monotonic() - OFFER_EVERY
+        self._asked_at = {key: at for key, at in self._asked_at.items() if at > since}
+        self._offered.intersection_update(self._asked_at)
+        due = [gate for gate in freed if gate.concurrency_key not in self._asked_at]
+        if not (due and other_queues):
+            return
+        if wanted := gates.wanted_in(self.db, other_queues, due):
+            notify.send(self.db)
+        self._asked_at |= dict.fromkeys((gate.concurrency_key for gate in due), time.monotonic())
+        self._offered |= wanted
