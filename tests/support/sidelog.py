@@ -68,7 +68,9 @@ class SideLog:
         (folder() / f"gate-{gate}").touch()
 
     def assert_no_overlap(self):
+        """A test that thaws a stale copy on purpose gives each attempt a key of its own."""
         latest = {}
         for event in sorted(self.events(), key=lambda event: event.at):
-            assert event.attempt >= latest.get(event.job, 0), f"two copies ran at once: {event}"
-            latest[event.job] = event.attempt
+            name = event.job, event.key
+            assert event.attempt >= latest.get(name, 0), f"two copies ran at once: {event}"
+            latest[name] = event.attempt
