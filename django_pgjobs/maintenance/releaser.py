@@ -49,9 +49,9 @@ class Releaser:
     def run(self) -> Iterator[Released]:
         """Yield what each pass has done before the next begins, since that may fail."""
         if time.monotonic() >= self._dependencies.due:
-            yield self._follow_up(*self._release_dependents())
+            yield self._release_dependents()
         if time.monotonic() >= self._batches.due:
-            yield self._follow_up(*self._finish_batches())
+            yield self._finish_batches()
 
     def _follow_up(self, progressed: bool, ended: list[int]) -> Released:
         if ended:
@@ -69,7 +69,7 @@ class Releaser:
         elif release.settled or release.pending not in ([], self._pending):
             self._dependencies.go_on()
         self._pending = release.pending
-        return Released(bool(release.settled), release.failed)
+        return self._follow_up(bool(release.settled), release.failed)
 
     def _finish_batches(self) -> Released:
         with self._batches.running():
@@ -77,7 +77,7 @@ class Releaser:
             ended = control.cancel_latecomers(self.db, BATCH) if finishing.cancelling else []
         if finishing.finished:
             self._batches.go_on()
-        return Released(bool(finishing.finished), ended)
+        return self._follow_up(bool(finishing.finished), ended)
 
 
 class _Pass:

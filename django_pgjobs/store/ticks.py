@@ -146,17 +146,15 @@ def declare(
     params = new._asdict() | {"worker_id": worker_id, "next": next_run_at}
     if old is None:
         return bool(db.query(_CREATE, params))
-    expected = {"stored": old.declaration.name, "expected": old.next_run_at}
-    return bool(db.query(_REDEFINE, params | expected))
+    return bool(db.query(_REDEFINE, params | _unchanged_params(old)))
 
 
 def tick(
     db: Database, old: Stored, ticks: Sequence[datetime], next_run_at: datetime
 ) -> tuple[int, bool] | None:
     """Return how many jobs it inserted and whether it is paused, or None if another was first."""
-    expected = {"stored": old.declaration.name, "expected": old.next_run_at}
     change = {"ticks": list(ticks), "next": next_run_at}
-    params = old.declaration.timetable._asdict() | expected | change
+    params = old.declaration.timetable._asdict() | _unchanged_params(old) | change
     return next(((count, paused) for count, paused in db.query(_TICK, params)), None)
 
 
@@ -174,6 +172,10 @@ def run_now(db: DjangoDatabase, names: Collection[str]) -> list[str]:
 
 def set_paused(db: DjangoDatabase, names: Collection[str], paused: bool) -> list[str]:
     return [row[0] for row in db.query(_SET_PAUSED, {"names": list(names), "paused": paused})]
+
+
+def _unchanged_params(old: Stored) -> dict[str, object]:
+    return {"stored": old.declaration.name, "expected": old.next_run_at}
 
 
 def _moment(microseconds: int) -> datetime:

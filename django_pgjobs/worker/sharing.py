@@ -21,9 +21,9 @@ class Sharing:
         self.db = db
         self.queues = queues
         self._freed: set[Gate] = set()
-        # When each key was last considered, and those of them that were wanted.
+        # When each key was last considered.
         self._asked_at: dict[str, float] = {}
-        self._offered: set[str] = set()
+        self._offered_until: dict[str, float] = {}
 
     def freed(self, gate: Gate) -> None:
         if self.queues and gate.concurrency_key:
@@ -34,12 +34,13 @@ class Sharing:
         if self._freed:
             freed, self._freed = self._freed, set()
             self._offer(freed, {each.gate.queue_name for each in sightings} - {*self.queues})
+        if not self._offered_until:
+            return sightings
         now = time.monotonic()
-        left = {key: self._asked_at[key] + OFFER_FOR - now for key in self._offered}
-        self._offered = {key for key, seconds in left.items() if seconds > 0}
+        self._offered_until = {key: end for key, end in self._offered_until.items() if end > now}
         return [
-            each._replace(room=0, opens_in=left[each.gate.concurrency_key])
-            if each.room > 0 and each.gate.concurrency_key in self._offered
+            each._replace(room=0, opens_in=end - now)
+            if each.room > 0 and (end := self._offered_until.get(each.gate.concurrency_key))
             else each
             for each in sightings
         ]
@@ -47,11 +48,11 @@ class Sharing:
     def _offer(self, freed: set[Gate], other_queues: set[str]) -> None:
         since = time.monotonic() - OFFER_EVERY
         self._asked_at = {key: at for key, at in self._asked_at.items() if at > since}
-        self._offered.intersection_update(self._asked_at)
         due = [gate for gate in freed if gate.concurrency_key not in self._asked_at]
         if not (due and other_queues):
             return
         if wanted := gates.wanted_in(self.db, other_queues, due):
             notify.send(self.db)
-        self._asked_at |= dict.fromkeys((gate.concurrency_key for gate in due), time.monotonic())
-        self._offered |= wanted
+        now = time.monotonic()
+        self._asked_at |= dict.fromkeys((gate.concurrency_key for gate in due), now)
+        self._offered_until |= dict.fromkeys(wanted, now + OFFER_FOR)
